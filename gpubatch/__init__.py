@@ -1,0 +1,21 @@
+"""Interpolate arrays too large for one machine, on GPUs or CPUs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpubatch.api.approx import approx1, approx2
+    from gpubatch.api.jobs import run
+
+__version__ = "0.1.0.dev0"
+__all__ = ["approx1", "approx2", "run"]
+
+_HOMES = {"approx1": "api.approx", "approx2": "api.approx", "run": "api.jobs"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: Numba and Dask take a second that `--help` should not pay.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]

@@ -1,0 +1,28 @@
+"""Errors whose message is the whole story: the command line prints them with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GpubatchError(Exception):
+    """Base of the errors that a job can end with."""
+
+    exit_status = 1
+
+
+class JobRefusedError(GpubatchError, ValueError):
+    """The job is bad, or its output is in the way. Nothing was changed."""
+
+    exit_status = 2
+
+
+class JobFailedError(GpubatchError, RuntimeError):
+    """The job failed while it was running."""
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """A sentence naming the choice nearest to a mistyped word, or else all the choices."""
+    names = [str(choice) for choice in choices]
+    if close := difflib.get_close_matches(str(word), names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none."

@@ -1,0 +1,62 @@
+"""Runs an interpolation on NumPy arrays, on the calling thread and without the GIL."""
+
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.kernels.cpu.schedule import Schedule, schedule_for
+from gpubatch.kernels.dialect import MAX_AXES
+from gpubatch.kernels.interpolation import Interpolation
+
+_CACHE_LINE = 64
+_CALL = struct.Struct(f"{4 + 2 * MAX_AXES}q")
+
+
+class _Scratch(threading.local):
+    memory: NDArray[np.uint8] = np.empty(0, np.uint8)
+    address = 0
+
+    def reserve(self, nbytes: int) -> None:
+        if len(self.memory) < nbytes:
+            memory = np.zeros(nbytes + _CACHE_LINE, np.uint8)
+            self.memory = memory[-memory.ctypes.data % _CACHE_LINE :]
+            self.address = self.memory.ctypes.data
+
+
+_scratch = _Scratch()
+
+
+class CpuKernel:
+    def __init__(self, interpolation: Interpolation) -> None:
+        self._interpolation = interpolation
+
+    def prepare(
+        self, values: NDArray[Any], positions: Sequence[NDArray[Any]], out: NDArray[Any]
+    ) -> Schedule:
+        """Compile for these arrays' shapes and strides, unless that has been done."""
+        work = self._interpolation
+        operands = work.operands(values, positions, out)
+        return schedule_for(operands, work.element, work.locators)
+
+    def __call__(
+        self, values: NDArray[Any], positions: Sequence[NDArray[Any]], out: NDArray[Any]
+    ) -> None:
+        if out.size == 0:
+            return
+        work, schedule = self._interpolation, self.prepare(values, positions, out)
+        unused = [0] * (MAX_AXES - len(positions))
+        _scratch.reserve(schedule.scratch_bytes)
+        _CALL.pack_into(
+            _scratch.memory.data,
+            0,
+            schedule.address,
+            *[array.ctypes.data for array in (out, values, work.fills, *positions)],
+            *unused,
+            *[ruler.marks.ctypes.data for ruler in work.rulers],
+            *unused,
+        )
+        schedule.walk(_scratch.address, 0, 0, 0, 0)

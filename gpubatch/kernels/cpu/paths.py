@@ -1,0 +1,191 @@
+"""Stages that apply a tile to one member. Each suits a memory layout; all give the same bits."""
+
+import math
+
+from gpubatch.kernels.blend import build_sample
+from gpubatch.kernels.cpu.memory import (
+    CALL,
+    GATHER_BYTES,
+    PITCH,
+    SCHEDULE,
+    SCRATCH_GATHERED,
+    SCRATCH_ROW,
+    SCRATCH_STAGING,
+    TABLE_BYTES,
+    TABLE_WEIGHTS,
+    TILE,
+    TILE_CORNERS,
+    TILE_STATES,
+    TILE_TABLES,
+)
+from gpubatch.kernels.cpu.pointers import move, view
+from gpubatch.kernels.dialect import MAX_AXES, Cast, Compiler, Formula, Numbers
+from gpubatch.kernels.locate import MISSING, OFF_GRID
+from gpubatch.kernels.methods import Element
+
+Taps = tuple[int, ...]
+
+
+def build_points(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+    """Any layout: gathers each point's taps, then blends them in vectors."""
+    apply_run = _build_run(jit, element, taps, Index)
+
+    def points(scratch: int, tile: int, values: int, out: int, _band: int) -> None:
+        apply_run(scratch, tile, tile + TILE_TABLES, values, out, 0)
+
+    return points
+
+
+def build_lines(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+    """The band is a batch dimension, innermost in memory: each stencil blends whole lines."""
+    Word, parts, word_bytes = element.word, element.parts, element.word_bytes
+    blend_line, weights_of = _build_line(jit, element, taps), _build_weights(jit, Word)
+
+    def lines(scratch: int, tile: int, values: int, out: int, band: int) -> None:
+        job = view(scratch, CALL)
+        schedule, fills = view(job.schedule, SCHEDULE), view(job.fills, Word)
+        corners, states = view(tile + TILE_CORNERS, Index), view(tile + TILE_STATES, Index)
+        steps = (schedule.axis_words[0], schedule.axis_words[1], schedule.axis_words[2])
+        for point in range(view(tile, TILE).points):
+            line = out + point * schedule.run_out_bytes
+            if states[point] < 0:
+                fill = (states[point] - MISSING) * parts
+                for word in range(band * parts):
+                    view(line, Word)[word] = fills[fill + word % parts]
+            else:
+                source = values + corners[point] * word_bytes
+                blend_line(source, line, band * parts, steps, weights_of(tile + TILE_TABLES, point))
+
+    return lines
+
+
+def build_regrid(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+    """Two axes, the first along the band and the second along the run: one axis at a time."""
+    parts, word_bytes, nbytes = element.parts, element.word_bytes, element.nbytes
+    blend_line = _build_line(jit, element, taps[:1])
+    weights_of = _build_weights(jit, element.word)
+    apply_run = _build_run(jit, element, taps[1:], Index)
+    blends_rows, last_taps = taps[0] > 1, taps[1]
+
+    def regrid(scratch: int, at: int, values: int, out: int, band: int) -> None:
+        schedule, tile = view(view(scratch, CALL).schedule, SCHEDULE), view(at, TILE)
+        tables, step = at + TILE_TABLES, schedule.axis_words[0]
+        skipped, words = tile.low * nbytes, (tile.high + last_taps - tile.low) * parts
+        for row in range(band):
+            first = view(tables, Index)[row]
+            source = values + max(first, 0) * step * word_bytes
+            if blends_rows and tile.high >= 0:
+                blended = scratch + SCRATCH_ROW
+                weights = weights_of(tables, row)
+                blend_line(source + skipped, blended + skipped, words, (step, 0, 0), weights)
+                source = blended
+            target = out + row * schedule.band_out_bytes
+            apply_run(scratch, at, tables + TABLE_BYTES, source, target, min(first, 0))
+
+    return regrid
+
+
+def _build_weights(jit: Compiler, Word: Cast) -> Formula:
+    """`weights_of(tables, point)`. The loads that a blend does not use are compiled away."""
+
+    def along_axis(table: int, point: int) -> Numbers:
+        w = view(table + TABLE_WEIGHTS, Word)
+        return w[point], w[point + PITCH], w[point + 2 * PITCH], w[point + 3 * PITCH]
+
+    along = jit(along_axis)
+
+    def weights_of(tables: int, point: int) -> Numbers:
+        second, third = tables + TABLE_BYTES, tables + 2 * TABLE_BYTES
+        return along(tables, point), along(second, point), along(third, point)
+
+    return jit(weights_of)
+
+
+def _build_line(jit: Compiler, element: Element, taps: Taps) -> Formula:
+    Word = element.word
+    sample = build_sample(jit, taps, Word)
+
+    def blend_line(source: int, target: int, count: int, steps: Numbers, weights: Numbers) -> None:
+        words, out = view(source, Word), view(target, Word)
+        for word in range(count):
+            out[word] = sample(words, word, steps, weights)
+
+    return jit(blend_line)
+
+
+def _build_run(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+    """`apply_run(scratch, tile, tables, values, out, state)`: one run's outputs.
+
+    `state` is that of the axes which the tile does not cover.
+    """
+    Word, parts, nbytes = element.word, element.parts, element.nbytes
+    rows, row_words = math.prod(taps[:-1]), taps[-1] * parts
+    copies = rows * taps[-1] == 1
+    # Gathered taps lie as [stencil row][point][tap of the last axis][part].
+    batch = max(16, min(256, GATHER_BYTES // (rows * taps[-1] * nbytes) // 16 * 16))
+    row_steps = [
+        math.prod(taps[axis + 1 : -1]) * batch * row_words for axis in range(len(taps) - 1)
+    ]
+    steps = (*row_steps, parts, *[0] * (MAX_AXES - len(taps)))
+    gather = _build_gather(jit, element, rows, taps[-1], batch, Index)
+    sample, weights_of = build_sample(jit, taps, Word), _build_weights(jit, Word)
+    index_bytes = Index(0).itemsize
+
+    def apply_run(scratch: int, at: int, tables: int, values: int, out: int, state: int) -> None:
+        job, tile = view(scratch, CALL), view(at, TILE)
+        points, stride = tile.points, view(job.schedule, SCHEDULE).run_out_bytes
+        packed = out if stride == nbytes else scratch + SCRATCH_STAGING
+        words = view(packed, Word)
+        if copies:
+            gather(job.schedule, values, at + TILE_CORNERS, points, packed)
+        else:
+            gathered = view(scratch + SCRATCH_GATHERED, Word)
+            for start in range(0, points, batch):
+                count, corners = min(batch, points - start), at + TILE_CORNERS + start * index_bytes
+                gather(job.schedule, values, corners, count, scratch + SCRATCH_GATHERED)
+                for point in range(count):
+                    weights = weights_of(tables, start + point)
+                    for part in range(parts):
+                        blended = sample(gathered, point * row_words + part, steps, weights)
+                        words[(start + point) * parts + part] = blended
+        if min(tile.worst, state) < 0:
+            states, fills = view(at + TILE_STATES, Index), view(job.fills, Word)
+            for part in range(parts):
+                missing, off_grid = fills[part], fills[parts + part]
+                for point in range(points):
+                    worst, word = min(states[point], Index(state)), point * parts + part
+                    fill = off_grid if worst == OFF_GRID else missing
+                    words[word] = fill if worst < 0 else words[word]
+        if packed != out:
+            for point in range(points):
+                move(out + point * stride, packed + point * nbytes, nbytes)
+
+    return jit(apply_run)
+
+
+def _build_gather(
+    jit: Compiler, element: Element, rows: int, taps: int, batch: int, Index: Cast
+) -> Formula:
+    parts, word_bytes, nbytes = element.parts, element.word_bytes, element.nbytes
+    row_bytes = taps * nbytes
+
+    def gather(plan: int, values: int, table: int, count: int, target: int) -> None:
+        schedule, corners = view(plan, SCHEDULE), view(table, Index)
+        step = schedule.axis_words[schedule.axes - 1]
+        for row in range(rows):
+            source, to = values + schedule.stencil_row_bytes[row], target + row * batch * row_bytes
+            if taps == 1 or step == parts:
+                # Neighbouring taps in one load: faster than the processor's own gather.
+                for point in range(count):
+                    move(to + point * row_bytes, source + corners[point] * word_bytes, row_bytes)
+            else:
+                for point in range(count):
+                    for tap in range(taps):
+                        word = corners[point] + tap * step
+                        move(
+                            to + point * row_bytes + tap * nbytes,
+                            source + word * word_bytes,
+                            nbytes,
+                        )
+
+    return jit(gather)

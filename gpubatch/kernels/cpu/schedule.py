@@ -1,0 +1,157 @@
+"""Chooses the path and the order of the loops for a call's shapes and strides."""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.kernels.cpu import memory, paths, tiles
+from gpubatch.kernels.cpu.compiler import compile_stage
+from gpubatch.kernels.dialect import Formula
+from gpubatch.kernels.layout import Loop, Operands, loops_of
+from gpubatch.kernels.methods import Element
+from gpubatch.kernels.ruler import Locator
+
+_SHORTEST_LINE = 8  # words; a shorter one fills no vector
+_LINE_PIECE_BYTES = 16384  # neighbouring points then find their source lines in the cache
+_SHORT_RUN = 16
+_TINY_RUN = 4
+_SHARED_RUN = 1024
+_UNSHARED_RUN = 512  # short enough for the processor to have read the next positions ahead
+_TILES_AT_ONCE = 16  # their stencils and their values stay in the second-level cache
+_MOST_SKIPPED = 8  # a regrid blends whole rows, which is a waste if it keeps few of their values
+
+
+class Schedule(NamedTuple):
+    walk: Callable[..., None]
+    address: int
+    scratch_bytes: int
+    owned: tuple[NDArray[Any], ...]  # the memory behind the addresses
+
+
+class _Path(NamedTuple):
+    build: Callable[..., Formula]
+    run: Loop
+    band: Loop
+    others: list[Loop]
+
+
+@lru_cache(maxsize=256)
+def schedule_for(operands: Operands, element: Element, locators: tuple[Locator, ...]) -> Schedule:
+    """Compile what the call needs, and lay out its loops."""
+    axes, taps = len(locators), tuple(locator.taps for locator in locators)
+    sizes = [operands.values.shape[axis] for axis in operands.geometry.axes]
+    strides = operands.axis_strides()
+    build, run, band, others = _choose_path(loops_of(operands), element, sizes, strides)
+    regrid = build is paths.build_regrid
+
+    members = [_row(loop) for loop in others if loop.shared]
+    outer = [_row(loop) for loop in others if not loop.shared]
+    longest_run = memory.MAX_RUN if regrid else _SHARED_RUN if members else _UNSHARED_RUN
+    run_piece = _piece(run.size, longest_run)
+    band_piece = _piece(
+        band.size, memory.MAX_RUN if regrid else _LINE_PIECE_BYTES // element.nbytes
+    )
+    (outer if regrid else members).append(_row(band, band_piece, memory.BAND))
+    outer.append(_row(run, run_piece, memory.RUN))
+    tile_table, member_table = _table(outer), _table(members)
+    member_count = math.prod(member_table[0].tolist())
+    gathers = build is paths.build_points
+    tiles_at_once = _TILES_AT_ONCE if gathers else 1
+
+    reach = sum(size * abs(step) for size, step in zip(sizes, strides, strict=True))
+    reach += run_piece * abs(run.values)
+    index = np.int32 if max(reach // element.word_bytes, *sizes) < 2**31 - 4 else np.int64
+    row_taps = itertools.product(*map(range, () if regrid else taps[:-1]))
+
+    record = np.zeros(1, memory.SCHEDULE)
+    for name, value in {
+        "tiles": math.prod(tile_table[0].tolist()),
+        "tile_mapper": compile_stage(tiles.build_mapper, tile_table.shape[1]).address,
+        "tile_table": tile_table.ctypes.data,
+        "tiles_at_once": tiles_at_once,
+        "members": member_count,
+        "member_mapper": compile_stage(tiles.build_mapper, member_table.shape[1]).address,
+        "member_table": member_table.ctypes.data,
+        "run_size": run.size,
+        "run_piece": run_piece,
+        "run_out_bytes": run.out,
+        "run_value_words": run.values // element.word_bytes,
+        "band_size": band.size,
+        "band_piece": band_piece,
+        "band_out_bytes": band.out,
+        "apply": compile_stage(build, element, taps, index).address,
+        "axes": axes,
+        "word_bytes": element.word_bytes,
+        "prefetches": int(gathers),
+        "band_axes": int(regrid),
+        "locate": [compile_stage(tiles.build_table_filler, x, index).address for x in locators],
+        "axis_size": sizes,
+        "axis_words": [step // element.word_bytes for step in strides],
+        "position_bytes": (band.positions[0], run.positions[1]) if regrid else run.positions,
+        "stencil_row_bytes": [sum(map(int.__mul__, row, strides)) for row in row_taps],
+    }.items():
+        record[name].flat[: np.size(value)] = value
+
+    scratch_bytes = memory.SCRATCH_TILES + tiles_at_once * memory.TILE_BYTES
+    scratch_bytes += sizes[-1] * element.nbytes if regrid else 0
+    walk = compile_stage(tiles.build_walker, index).ctypes
+    return Schedule(walk, record.ctypes.data, scratch_bytes, (record, tile_table, member_table))
+
+
+def _choose_path(
+    loops: list[Loop], element: Element, sizes: list[int], strides: list[int]
+) -> _Path:
+    build, band, loops = paths.build_points, Loop.once(len(sizes)), list(loops)
+    inner = loops[-1] if loops else band
+    contiguous = inner.out == inner.values == element.nbytes
+    if inner.shared and contiguous and inner.size * element.parts >= _SHORTEST_LINE:
+        build, band = paths.build_lines, loops.pop()
+
+    run = _longest_inner([loop for loop in loops if not loop.shared], len(sizes))
+    if run.size < _TINY_RUN and build is paths.build_points:
+        run = _longest_inner(loops, len(sizes))
+    if run in loops:
+        loops.remove(run)
+
+    whole_rows = strides[-1] == element.nbytes and sizes[-1] <= _MOST_SKIPPED * run.size
+    if build is paths.build_points and len(sizes) == 2 and whole_rows and _moves_only(run, 1):
+        rows = [loop for loop in loops if _moves_only(loop, 0)]
+        if rows:
+            build, band = paths.build_regrid, rows[-1]
+            loops.remove(band)
+    return _Path(build, run, band, loops)
+
+
+def _longest_inner(loops: list[Loop], axes: int) -> Loop:
+    """The innermost loop that is long enough to vectorise, or else the longest."""
+    return max(reversed(loops), key=lambda x: min(x.size, _SHORT_RUN), default=Loop.once(axes))
+
+
+def _moves_only(loop: Loop, axis: int) -> bool:
+    return loop.values == 0 and loop.positions[axis] != 0 and loop.positions[1 - axis] == 0
+
+
+def _piece(size: int, most: int) -> int:
+    """A length that cuts `size` into nearly equal pieces of whole vectors."""
+    pieces = math.ceil(size / most)
+    return min(size, 64 * math.ceil(size / pieces / 64))
+
+
+def _row(loop: Loop, piece: int = 1, counted_in: int | None = None) -> list[int]:
+    """A loop over pieces, as the mapper reads it: its size, then a stride for each column."""
+    strides = [0] * memory.COLUMNS
+    strides[memory.OUT], strides[memory.VALUES] = loop.out, loop.values
+    strides[memory.POSITIONS : memory.POSITIONS + len(loop.positions)] = loop.positions
+    if counted_in is not None:
+        strides[counted_in] = 1
+    return [-(-loop.size // piece), *(piece * stride for stride in strides)]
+
+
+def _table(rows: list[list[int]]) -> NDArray[np.int64]:
+    moving = [row for row in rows if row[0] > 1] or [_row(Loop.once(1))]
+    return np.array(moving, np.int64).T.copy()

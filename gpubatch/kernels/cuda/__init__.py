@@ -1,0 +1,1 @@
+"""The loops around the formulas on the GPU, compiled by CuPy."""

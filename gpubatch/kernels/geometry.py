@@ -1,0 +1,55 @@
+"""How the dimensions of the values, the positions and the output line up."""
+
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Geometry(NamedTuple):
+    """The roles of dimensions. Positions have the output's dimensions, of size 1 where shared."""
+
+    axes: tuple[int, ...]  # the values' interpolated dimensions
+    sources: tuple[int | None, ...]  # for each output dimension, the values' batch dimension
+
+
+class Arrangement(NamedTuple):
+    geometry: Geometry
+    position_shapes: tuple[Shape, ...]  # with the output's number of dimensions
+    out_shape: Shape
+
+
+@lru_cache(maxsize=256)
+def arrange(values: Shape, positions: tuple[Shape, ...], axes: tuple[int, ...]) -> Arrangement:
+    """Line up arrays that have no dimension names, by their shapes alone."""
+    axes = normalize_axis_tuple(axes, len(values), "axes")
+    shapes = f"values have shape {values} and positions {' and '.join(map(str, positions))}"
+    try:
+        rank = len(np.broadcast_shapes(*positions))
+    except ValueError:
+        raise ValueError(f"positions must broadcast against each other: {shapes}") from None
+
+    if rank == len(values):
+        owned = list(range(rank))
+    elif rank in (1, len(axes)):
+        owned = sorted(axes)[:rank]
+    else:
+        allowed = " or ".join(map(str, sorted({1, len(axes), len(values)})))
+        raise ValueError(f"positions must have {allowed} dimensions: {shapes}")
+
+    kept = [dim for dim in range(len(values)) if dim in owned or dim not in axes]
+    sizes = [dict(zip(reversed(owned), reversed(shape), strict=False)) for shape in positions]
+    aligned = tuple(tuple(size.get(dim, 1) for dim in kept) for size in sizes)
+    batch = tuple(1 if dim in axes else values[dim] for dim in kept)
+    try:
+        out_shape = np.broadcast_shapes(batch, *aligned)
+    except ValueError:
+        raise ValueError(
+            f"each batch dimension of the positions must be the values' size or 1: {shapes}, "
+            f"interpolated along {axes}"
+        ) from None
+    sources = tuple(None if dim in axes else dim for dim in kept)
+    return Arrangement(Geometry(axes, sources), aligned, out_shape)

@@ -1,0 +1,77 @@
+"""The loops that a call needs, worked out from shapes and strides so that nothing is copied."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from gpubatch.kernels.geometry import Geometry, Shape
+from gpubatch.kernels.indexing import broadcast_strides
+
+
+class Strided(NamedTuple):
+    shape: Shape
+    strides: tuple[int, ...]  # in bytes
+
+
+class Operands(NamedTuple):
+    """A call's arrays without their data: the key under which its loops are remembered."""
+
+    geometry: Geometry
+    out: Strided
+    values: Strided
+    positions: tuple[Strided, ...]
+
+    @classmethod
+    def of(cls, geometry: Geometry, out: Any, values: Any, positions: Iterable[Any]) -> "Operands":
+        strided = [Strided(array.shape, array.strides) for array in (out, values, *positions)]
+        return cls(geometry, strided[0], strided[1], tuple(strided[2:]))
+
+    def axis_strides(self) -> list[int]:
+        strides = broadcast_strides(*self.values)
+        return [strides[axis] for axis in self.geometry.axes]
+
+
+class Loop(NamedTuple):
+    """One dimension of the output, and how many bytes a step along it moves in each array."""
+
+    size: int
+    out: int
+    values: int
+    positions: tuple[int, ...]
+
+    @classmethod
+    def once(cls, axes: int) -> "Loop":
+        return cls(1, 0, 0, (0,) * axes)
+
+    @property
+    def shared(self) -> bool:
+        """Whether the same stencils serve every step."""
+        return not any(self.positions)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return (self.out, self.values, *self.positions)
+
+
+def loops_of(operands: Operands) -> list[Loop]:
+    """The fewest loops that cover the output, outermost in its memory first."""
+    values = broadcast_strides(*operands.values)
+    positions = [broadcast_strides(*position) for position in operands.positions]
+    loops = [
+        Loop(
+            size,
+            operands.out.strides[dim],
+            0 if source is None else values[source],
+            tuple(position[dim] for position in positions),
+        )
+        for dim, (size, source) in enumerate(
+            zip(operands.out.shape, operands.geometry.sources, strict=True)
+        )
+        if size > 1
+    ]
+    merged: list[Loop] = []
+    for loop in sorted(loops, key=lambda loop: -abs(loop.out)):
+        if merged and merged[-1].strides == tuple(loop.size * step for step in loop.strides):
+            merged[-1] = loop._replace(size=loop.size * merged[-1].size)
+        else:
+            merged.append(loop)
+    return merged
