@@ -1,0 +1,41 @@
+"""How a command ends: its message, its JSON and its exit status."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich.console import Console
+
+from gpubatch.errors import GpubatchError
+
+_INTERRUPTED = 130
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Prints text as it is: names from users' data may look like markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2))
+
+
+@contextmanager
+def reporting_errors(as_json: bool) -> Iterator[None]:
+    # A queue ends a job with SIGTERM, which must tidy up as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (GpubatchError, KeyboardInterrupt) as error:
+        known = isinstance(error, GpubatchError)
+        message = str(error) if known else "interrupted"
+        print(f"gpubatch: {message}", file=sys.stderr)
+        if as_json:
+            print_json({"error": message})
+        raise typer.Exit(getattr(error, "exit_status", _INTERRUPTED)) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)

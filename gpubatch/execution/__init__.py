@@ -1,0 +1,1 @@
+"""What a worker does with a block, and the Dask array made of that."""

@@ -1,0 +1,73 @@
+"""Blocks on a GPU. Each thread has its own stream and pinned buffers, so their stages overlap."""
+
+import os
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.execution.devices import Buffers, Compilations, Lane
+from gpubatch.kernels.cuda.launch import CudaKernel
+from gpubatch.kernels.interpolation import Interpolation
+from gpubatch.timing.stopwatch import Stopwatch, StreamClock
+
+
+class CudaDevice:
+    """The process's first visible GPU, which dask-cuda makes a different one for each worker."""
+
+    def __init__(self) -> None:
+        name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        number = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        self.description = f"cuda:{number} {name}"
+
+    def kernel(self, interpolation: Interpolation) -> Any:
+        return _when_uploaded(CudaKernel(interpolation))
+
+    def keep(self, array: NDArray[Any]) -> Any:
+        return _when_uploaded(cupy.asarray(array))
+
+    def new_lane(self) -> Lane:
+        return _CudaLane()
+
+
+def _when_uploaded(holder: Any) -> Any:
+    # The lanes' streams do not wait for the one that these uploads were queued on.
+    cupy.cuda.get_current_stream().synchronize()
+    return holder
+
+
+class _CudaLane:
+    def __init__(self) -> None:
+        self.host = Buffers(cupyx.empty_pinned)
+        self.watch = Stopwatch()
+        self._device = Buffers(cupy.empty)
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._clock = StreamClock()
+        self._compilations = Compilations(self.watch)
+
+    def interpolate(
+        self, kernel: Any, values: NDArray[Any], positions: Sequence[Any], out: NDArray[Any]
+    ) -> None:
+        with self._stream:
+            try:
+                source, *where = map(self._upload, range(1 + len(positions)), (values, *positions))
+                result = self._device.take("out", out.shape, out.dtype)
+                self._compilations.ensure(kernel, source, where, result)
+                with self.watch.lap("kernel", values.nbytes + out.nbytes, self._clock):
+                    kernel(source, where, result)
+                with self.watch.lap("device_to_host", out.nbytes, self._clock):
+                    result.get(stream=self._stream, out=out, blocking=False)
+            finally:
+                # After a failure too: the next block reuses buffers that may still be in flight.
+                self._stream.synchronize()
+
+    def _upload(self, use: Hashable, array: Any) -> Any:
+        if not isinstance(array, np.ndarray):
+            return array
+        uploaded = self._device.take(use, array.shape, array.dtype)
+        with self.watch.lap("host_to_device", array.nbytes, self._clock):
+            uploaded.set(array, stream=self._stream)
+        return uploaded

@@ -1,0 +1,116 @@
+"""The kinds of value in a job file. YAML gives each as text, and its key decides the type."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from gpubatch.errors import suggest
+
+SAMPLE_PREFIX = "sample:"
+
+
+class Section(BaseModel):
+    """A mapping with fixed keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    unsupported: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        if not isinstance(data, Mapping):
+            raise ValueError(f"expected keys ({', '.join(keys)}), but found {brief(data)}")
+        for key in data:
+            if key in cls.unsupported:
+                raise ValueError(f"'{key}' is not supported yet; remove it")
+            if key not in keys:
+                raise ValueError(f"unknown key {brief(key)}. {suggest(key, keys)}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def brief(value: object) -> str:
+    """A value for a message. Containers are only named: aliases can make them vast."""
+    if isinstance(value, Mapping | list | tuple):
+        return "a mapping" if isinstance(value, Mapping) else "a list"
+    text = "nothing" if value is None else repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def parse_number(value: object) -> int | float:
+    """Integers stay integers, so that they compare exactly."""
+    if isinstance(value, str):
+        text = value.lower().replace(".nan", "nan").replace(".inf", "inf").replace("\u2212", "-")
+        for parse in (int, float):
+            try:
+                return parse_number(parse(text))
+            except ValueError:
+                continue
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        exact = isinstance(value, numbers.Integral) and abs(int(value)) < 2**63
+        return int(value) if exact else float(value)  # type: ignore[call-overload]
+    raise ValueError(f"{brief(value)} is not a number")
+
+
+def _finite(value: object) -> int | float:
+    if not math.isfinite(number := parse_number(value)):
+        raise ValueError(f"{brief(value)} is not a finite number")
+    return number
+
+
+def one_of(*choices: str, unsupported: tuple[str, ...] = ()) -> BeforeValidator:
+    """Accepts a choice in any case, and suggests the nearest to anything else."""
+
+    def choose(value: object) -> str:
+        word = value.strip().lower() if isinstance(value, str) else brief(value)
+        if word in unsupported:
+            raise ValueError(f"'{word}' is not supported yet. Choose from: {', '.join(choices)}.")
+        if word not in choices:
+            raise ValueError(f"{brief(value)} is not valid. {suggest(word, choices)}")
+        return word
+
+    return BeforeValidator(choose)
+
+
+def _resolve(path: str, info: ValidationInfo) -> str:
+    if not path.strip():
+        raise ValueError("the path is empty")
+    if "://" in path:
+        raise ValueError("URLs are not supported yet; give a path on this machine")
+    if path.startswith(SAMPLE_PREFIX):
+        return path
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return str((folder / Path(path).expanduser()).resolve())
+
+
+def _byte_count(value: object) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        if isinstance(value, str) and value[-1:].isalpha() and (count := parse_bytes(value)) > 0:
+            return count
+    except ValueError:
+        pass
+    raise ValueError(f"{brief(value)} is not a size with a unit, such as 2GiB")
+
+
+Number = Annotated[int | float, PlainValidator(parse_number)]
+Finite = Annotated[int | float, PlainValidator(_finite)]
+ByteCount = Annotated[int, PlainValidator(_byte_count)]
+Location = Annotated[
+    str,
+    BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path),
+    AfterValidator(_resolve),
+]

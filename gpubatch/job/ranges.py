@@ -1,0 +1,66 @@
+"""Evenly spaced nodes and positions."""
+
+import math
+from decimal import Decimal
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PositiveInt, model_validator
+
+from gpubatch.job.fields import Finite, Section
+
+MAX_POSITIONS = 10**8
+_LANDS = Decimal("1e-9")  # of a step: near enough to `stop` to count as landing on it
+
+
+class Spacing(Section):
+    """Nodes, as many as the axis has."""
+
+    start: Finite
+    step: Finite
+
+    def take(self, count: int) -> NDArray[Any]:
+        return _steps(self.start, self.step, count)
+
+
+class Range(Section):
+    start: Finite
+    stop: Finite
+    step: Finite | None = None
+    num: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.step is None) == (self.num is None):
+            raise ValueError("a range needs either 'step' or 'num', and not both")
+        if self.step is not None and (self.step == 0 or (self.stop - self.start) * self.step < 0):
+            raise ValueError(f"a step of {self.step} never gets from {self.start} to {self.stop}")
+        if self._count() > MAX_POSITIONS:
+            raise ValueError(f"a range may have at most {MAX_POSITIONS:,} positions")
+        return self
+
+    def _count(self) -> int:
+        if self.num is not None:
+            return self.num
+        start, stop, step = (Decimal(repr(x)) for x in (self.start, self.stop, self.step))
+        return math.floor((stop - start) / step + _LANDS) + 1
+
+    def positions(self) -> NDArray[Any]:
+        if self.step is None:
+            return np.linspace(self.start, self.stop, self._count())
+        positions = _steps(self.start, self.step, self._count())
+        if (positions[-1].item() - self.stop) / self.step > 0:
+            positions = positions.astype(np.result_type(positions, self.stop))
+            positions[-1] = self.stop
+        return positions
+
+
+def _steps(start: float, step: float, count: int) -> NDArray[Any]:
+    steps = start + step * np.arange(count)
+    if steps.dtype.kind != "f":
+        return steps
+    # Three steps of 0.1 should be labelled 0.3, or nobody can select them by label.
+    decimals = max(-int(Decimal(repr(x)).as_tuple().exponent) for x in (start, step))
+    largest = max(abs(start), abs(start + step * count))
+    return steps.round(decimals) if 0 < decimals < 15 and largest < 10 ** (14 - decimals) else steps

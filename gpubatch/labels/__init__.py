@@ -1,0 +1,1 @@
+"""Names and CF conventions, resolved to plain axes and dimensions."""

@@ -1,0 +1,159 @@
+"""Decides what the output holds: what is interpolated, what is copied and what is left out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpubatch.errors import JobRefusedError
+from gpubatch.job.schema import Job
+from gpubatch.kernels.methods import copies_bits
+from gpubatch.labels import conventions
+from gpubatch.labels.axes import Opener, ResolvedAxis, resolve_axes
+from gpubatch.labels.fields import Field, resolve_field
+from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
+
+MAX_COPIED_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Contents:
+    axes: list[ResolvedAxis]
+    fields: list[Field]
+    copied: list[Variable]  # as stored; new coordinates among them
+    attrs: Mapping[str, Any]
+    left_out: dict[str, str]  # with the reason for each
+
+
+def resolve_contents(job: Job, source: Dataset, opener: Opener) -> Contents:
+    axes = resolve_axes(job.axes, source, opener)
+    chosen = _choose(job, source, axes)
+    fields = [
+        resolve_field(values, axes, source, _method(job, values), job.off_grid) for values in chosen
+    ]
+    sizes = _common_sizes(fields)
+    coordinates = _new_coordinates(axes, fields, source)
+    for field in fields:
+        if field.name in coordinates:
+            raise JobRefusedError(f"'{field.name}' names both a variable and its new positions")
+
+    copied, left_out = dict(coordinates), dict.fromkeys(source.groups, "it is a subgroup")
+    for name, variable in source.variables.items():
+        if variable in chosen or name in coordinates:
+            continue
+        if reason := _why_not_copied(variable, axes, sizes, source):
+            left_out[name] = _why_not_interpolated(variable, source, axes) or reason
+        else:
+            copied[name] = variable
+            sizes |= variable.sizes
+
+    present = {*copied, *(field.name for field in fields)}
+    auxiliary = [name for name, variable in coordinates.items() if variable.dims != (name,)]
+    return Contents(
+        axes,
+        [
+            replace(f, attrs=conventions.with_coordinates(f.attrs, present, auxiliary))
+            for f in fields
+        ],
+        [
+            replace(v, attrs=conventions.with_coordinates(v.attrs, present, []))
+            for v in copied.values()
+        ],
+        conventions.with_coordinates(source.attrs, present, []),
+        left_out,
+    )
+
+
+def _choose(job: Job, source: Dataset, axes: list[ResolvedAxis]) -> list[Variable]:
+    for name in job.method if isinstance(job.method, dict) else ():
+        source.require(name, "method")
+    if job.input.variables is None:
+        variables = source.variables.values()
+        if chosen := [v for v in variables if not _why_not_interpolated(v, source, axes)]:
+            return chosen
+        dims = " and ".join(axis.dim for axis in axes)
+        raise JobRefusedError(f"the input has no numeric variable to interpolate along {dims}")
+    chosen = [
+        source.require(name, "input.variables") for name in dict.fromkeys(job.input.variables)
+    ]
+    for variable in chosen:
+        if reason := _why_unfit(variable, axes):
+            raise JobRefusedError(
+                f"input.variables: cannot interpolate '{variable.name}': {reason}"
+            )
+    return chosen
+
+
+def _why_unfit(variable: Variable, axes: list[ResolvedAxis]) -> str | None:
+    if lacking := [axis.dim for axis in axes if axis.dim not in variable.dims]:
+        return f"it lacks the dimension '{lacking[0]}'"
+    return None if variable.is_numeric else "it is not numeric"
+
+
+def _why_not_interpolated(v: Variable, source: Dataset, axes: list[ResolvedAxis]) -> str | None:
+    if any(v in axis.uses for axis in axes):
+        return "it holds an axis's nodes or positions"
+    if v.name in conventions.bounds_variables(source):
+        return "it holds the old cells' bounds"
+    return _why_unfit(v, axes)
+
+
+def _why_not_copied(
+    variable: Variable, axes: list[ResolvedAxis], sizes: dict[str, int], source: Dataset
+) -> str | None:
+    if any(axis.dim in variable.dims for axis in axes):
+        return "it is not in input.variables"
+    if any(sizes.get(dim, size) != size for dim, size in variable.sizes.items()):
+        return "its dimensions have other sizes in the output"
+    describes = variable.dims == (variable.name,) or variable.name in conventions.bounds_variables(
+        source
+    )
+    return (
+        "it is too large to copy" if variable.nbytes > MAX_COPIED_BYTES and not describes else None
+    )
+
+
+def _method(job: Job, values: Variable) -> str:
+    if isinstance(job.method, dict) and values.name in job.method:
+        return job.method[values.name]
+    general = "linear" if isinstance(job.method, dict) else job.method
+    blends_labels = conventions.is_categorical(values) and not copies_bits(general)
+    return "nearest" if blends_labels else general
+
+
+def _common_sizes(fields: list[Field]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for field in fields:
+        for dim, size in zip(field.dims, field.shape, strict=True):
+            if sizes.setdefault(dim, size) != size:
+                raise JobRefusedError(
+                    f"'{dim}' has size {size} in '{field.name}' but {sizes[dim]} in another "
+                    "variable. Choose ones that agree with input.variables."
+                )
+    return sizes
+
+
+def _new_coordinates(
+    axes: list[ResolvedAxis], fields: list[Field], source: Dataset
+) -> dict[str, Variable]:
+    """Shared positions, and the labels that another store has for their dimensions."""
+    coordinates: dict[str, Variable] = {}
+    labels: dict[str, Variable] = {}
+    for axis in axes:
+        uses = [(f, p) for f in fields for p in f.positions if p.data is axis.positions.data]
+        field, positions = uses[0]
+        new_dims = [dim for dim in positions.dims if dim not in field.batch_dims]
+        if axis.home is not None and axis.home is not source:
+            labels |= {dim: v for dim in new_dims if (v := axis.home.coordinate(dim)) is not None}
+        if not all(field.is_shared(positions) for field, positions in uses):
+            continue
+        sizes = dict(zip(field.dims, field.shape, strict=True))
+        dims = tuple(dim for dim in new_dims if positions.sizes[dim] == sizes[dim])
+        name = positions.name
+        if name == LONE_ARRAY:
+            name = axis.dim if dims == (axis.dim,) else f"{axis.dim}_position"
+        attrs = conventions.lasting_attrs({**axis.node_attrs, **positions.attrs})
+        data = positions.read().reshape([sizes[dim] for dim in dims])
+        if name in coordinates and coordinates[name].attrs != attrs:
+            raise JobRefusedError(f"the positions of two axes are both called '{name}'")
+        coordinates[name] = Variable(name, dims, data, attrs)
+    return labels | coordinates

@@ -1,0 +1,60 @@
+"""What CF attributes say about a variable, and which of them survive interpolation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpubatch.labels.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.labels.variable import Dataset, Variable
+
+_RANGES = ("actual_range", "valid_range", "valid_min", "valid_max")
+_BOUNDS = ("bounds", "climatology")
+_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
+_EAST = ("degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE")
+_NORTH = ("degrees_north", "degree_north", "degrees_N", "degree_N", "degreesN", "degreeN")
+_SYNONYMS = {
+    **dict.fromkeys((*_EAST, *_NORTH, "degree"), "degrees"),
+    **dict.fromkeys(("mb", "mbar", "millibar", "millibars"), "hPa"),
+    **dict.fromkeys(("meter", "meters", "metre", "metres"), "m"),
+    **dict.fromkeys(("gregorian", "proleptic_gregorian"), "standard"),
+}
+
+
+def is_longitude(attrs: Mapping[str, Any]) -> bool:
+    return attrs.get("units") in _EAST or attrs.get("standard_name") == "longitude"
+
+
+def is_categorical(variable: Variable) -> bool:
+    is_boolean = variable.data.dtype.kind == "b" or variable.attrs.get("dtype") == "bool"
+    return is_boolean or any(key in variable.attrs for key in _FLAGS)
+
+
+def bounds_variables(dataset: Dataset) -> set[str]:
+    variables = dataset.variables.values()
+    return {str(v.attrs[key]) for v in variables for key in _BOUNDS if key in v.attrs}
+
+
+def disagreement(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """How two coordinates' stated units or calendars differ, if they do."""
+    for key in ("units", "calendar"):
+        if first.get(key) and second.get(key):
+            a, b = (str(attrs[key]).strip() for attrs in (first, second))
+            if _SYNONYMS.get(a, a) != _SYNONYMS.get(b, b):
+                return f"{key} '{a}' and '{b}'"
+    return None
+
+
+def lasting_attrs(attrs: Mapping[str, Any], *, blended: bool = False) -> dict[str, Any]:
+    """The attributes that still hold of decoded values on a new grid."""
+    dropped = [*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, *_RANGES, *_BOUNDS, "formula_terms"]
+    dropped += [*_FLAGS, "dtype"] if blended else []
+    return {key: value for key, value in attrs.items() if key not in dropped}
+
+
+def with_coordinates(
+    attrs: Mapping[str, Any], present: set[str], added: list[str]
+) -> dict[str, Any]:
+    """Attributes whose `coordinates` lists only variables that the output has."""
+    kept = [name for name in str(attrs.get("coordinates", "")).split() if name in present]
+    others = {key: value for key, value in attrs.items() if key != "coordinates"}
+    names = " ".join(dict.fromkeys([*kept, *added]))
+    return {**others, "coordinates": names} if names else others

@@ -1,0 +1,143 @@
+"""Lines up one variable with the axes: its output's dimensions, type and kernel."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpubatch.errors import JobRefusedError
+from gpubatch.kernels.geometry import Geometry, Shape
+from gpubatch.kernels.interpolation import Interpolation, make_fills
+from gpubatch.kernels.methods import copies_bits, floating_type, result_type
+from gpubatch.kernels.ruler import make_ruler
+from gpubatch.labels import conventions
+from gpubatch.labels.axes import ResolvedAxis
+from gpubatch.labels.variable import Dataset, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A variable to interpolate."""
+
+    values: Variable
+    positions: tuple[Variable, ...]  # for each axis, in the order of the values' dimensions
+    dims: tuple[str, ...]
+    shape: Shape
+    attrs: dict[str, Any]
+    method: str
+    interpolation: Interpolation
+    has_fill: bool  # whether the output's type can say that a position has no value
+
+    @property
+    def name(self) -> str:
+        return self.values.name
+
+    @property
+    def batch_dims(self) -> list[str]:
+        sources = self.interpolation.geometry.sources
+        return [dim for dim, source in zip(self.dims, sources, strict=True) if source is not None]
+
+    def is_shared(self, positions: Variable) -> bool:
+        return all(positions.sizes.get(dim, 1) == 1 for dim in self.batch_dims)
+
+
+def resolve_field(
+    values: Variable, axes: list[ResolvedAxis], source: Dataset, method: str, off_grid: float
+) -> Field:
+    if len(set(values.dims)) < len(values.dims):
+        raise JobRefusedError(f"'{values.name}' repeats a dimension: {values.dims}")
+    axes = sorted(axes, key=lambda axis: values.dims.index(axis.dim))
+    positions = {axis.dim: _with_names(axis.positions, values, axes) for axis in axes}
+    batch = {dim: size for dim, size in values.sizes.items() if dim not in positions}
+    for axis in axes:
+        _check_same_labels(axis, list(batch), source)
+    sizes = _output_sizes(values, positions, batch)
+    geometry = Geometry(
+        tuple(values.dims.index(axis.dim) for axis in axes),
+        tuple(values.dims.index(dim) if dim in batch else None for dim in sizes),
+    )
+
+    encoding = values.encoding
+    try:
+        stored = floating_type(encoding.stored) if encoding.packed else encoding.stored
+        dtype = result_type(stored, method)
+        is_exact = dtype.kind not in "fc"
+        marker = int(encoding.missing[0]) if is_exact and encoding.missing else None
+        fills = make_fills(dtype, off_grid, marker)
+        rulers = [
+            make_ruler(
+                values.sizes[axis.dim], axis.nodes, axis.positions.encoding.decoded, dtype, method
+            )
+            for axis in axes
+        ]
+    except (ValueError, TypeError) as error:
+        raise JobRefusedError(f"'{values.name}': {error}") from None
+
+    attrs = conventions.lasting_attrs(values.attrs, blended=not copies_bits(method))
+    if marker is not None:
+        attrs["_FillValue"] = marker
+        if others := sorted({int(other) for other in encoding.missing} - {marker}):
+            attrs["missing_value"] = others
+    return Field(
+        values,
+        tuple(positions.values()),
+        tuple(sizes),
+        tuple(sizes.values()),
+        attrs,
+        method,
+        Interpolation(geometry, rulers, method, dtype, fills),
+        has_fill=not is_exact or marker is not None or off_grid == off_grid,
+    )
+
+
+def _with_names(positions: Variable, values: Variable, axes: list[ResolvedAxis]) -> Variable:
+    """Positions that have no dimension names line up by their shape, as in `approx1`."""
+    if positions.named:
+        return positions
+    rank = len(positions.dims)
+    if rank == len(values.dims):
+        return replace(positions, dims=values.dims)
+    if rank in (1, len(axes)):
+        return replace(positions, dims=tuple(axis.dim for axis in axes[:rank]))
+    raise JobRefusedError(
+        f"the positions in '{positions.name}' have shape {positions.shape} and no dimension names, "
+        f"so they cannot be lined up with '{values.name}', of shape {values.shape}"
+    )
+
+
+def _output_sizes(
+    values: Variable, positions: dict[str, Variable], batch: dict[str, int]
+) -> dict[str, int]:
+    """New dimensions stand where the first of the axes that use them stood."""
+    sizes: dict[str, int] = {}
+    for dim in values.dims:
+        if dim in batch:
+            sizes[dim] = batch[dim]
+            continue
+        for new, size in positions[dim].sizes.items():
+            if new not in batch and sizes.get(new, 1) == 1:
+                sizes[new] = size
+    for axis, variable in positions.items():
+        for dim, size in variable.sizes.items():
+            if size != sizes[dim] and (variable.named or size != 1):
+                raise JobRefusedError(
+                    f"axes.{axis}.to: '{variable.name}' has {size} positions along '{dim}', "
+                    f"but the output of '{values.name}' has {sizes[dim]}"
+                )
+    return sizes
+
+
+def _check_same_labels(axis: ResolvedAxis, batch: list[str], source: Dataset) -> None:
+    """Members are paired with their positions by order, so another store must label them alike."""
+    if axis.home is None or axis.home is source:
+        return
+    for dim in set(batch) & set(axis.positions.dims):
+        ours, theirs = source.coordinate(dim), axis.home.coordinate(dim)
+        if ours is None or theirs is None or ours.shape != theirs.shape:
+            continue
+        clash = conventions.disagreement(ours.attrs, theirs.attrs)
+        if clash or not np.array_equal(ours.data[...], theirs.data[...]):
+            raise JobRefusedError(
+                f"axes.{axis.dim}.to: its '{dim}' coordinate differs from the input's"
+                + (f" ({clash})" if clash else "")
+            )

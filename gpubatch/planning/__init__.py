@@ -1,0 +1,1 @@
+"""Integer arithmetic on shapes: output chunks, blocks and the memory that they need."""
