@@ -97,10 +97,7 @@ def _plan(job: Job, contents: Contents, resources: Resources) -> list[FieldPlan]
 def _create_output(
     store: Path, job: Job, contents: Contents, plans: list[FieldPlan]
 ) -> dict[str, Assignment]:
-    marker = destination.marker_for(
-        [x.name for x in contents.fields] + [x.name for x in contents.copied]
-    )
-    group = zarr.create_group(store, attributes={**contents.attrs, **marker})
+    group = zarr.create_group(store, attributes=dict(contents.attrs))
     for variable in contents.copied:
         outputs.write_variable(group, variable)
     return {

@@ -70,7 +70,15 @@ def approx2(
     return _approx(values, (pos0, pos1), tuple(axes), nodes, method, off_grid, out)
 
 
-def _approx(
+def _approx(values: Any, *arguments: Any) -> Any:
+    if not is_cupy(values):
+        return _approx_with(np, values, *arguments)
+    with values.device:
+        return _approx_with(sys.modules["cupy"], values, *arguments)
+
+
+def _approx_with(
+    library: Any,
     values: Any,
     positions: Sequence[Any],
     axes: tuple[int, ...],
@@ -79,7 +87,6 @@ def _approx(
     off_grid: complex,
     out: Any,
 ) -> Any:
-    library = sys.modules["cupy"] if is_cupy(values) else np
     values = as_array(values, library, "values")
     positions = [as_array(position, library, "pos") for position in positions]
     dtype = result_type(values.dtype, method)

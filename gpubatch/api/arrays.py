@@ -17,7 +17,7 @@ def is_cupy(array: object) -> bool:
 
 def as_array(data: Any, library: ModuleType, name: str) -> Any:
     """`data` as an array of `library`, which is NumPy or CuPy."""
-    if type(data) is library.ndarray:
+    if type(data) is np.ndarray and library is np:
         return data
     if is_cupy(data) and library is np:
         raise TypeError(f"{name} is a CuPy array but values is not; put both on one device")

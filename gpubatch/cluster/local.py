@@ -1,6 +1,7 @@
 """Clusters on this machine. Whoever reaches a Dask port can run code, so none is left open."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,12 +23,13 @@ _CONFIG = {
 
 @contextmanager
 def local_client(resources: Resources) -> Iterator[Client]:
-    with (
-        dask.config.set(_CONFIG),
-        _start(resources) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+    with dask.config.set(_CONFIG):
+        with warnings.catch_warnings():
+            # Dask takes another port, and the run shows which.
+            warnings.filterwarnings("ignore", "Port .* is already in use")
+            cluster = _start(resources)
+        with cluster, Client(cluster, set_as_default=False) as client:
+            yield client
 
 
 def _start(resources: Resources) -> Any:

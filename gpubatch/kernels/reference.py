@@ -47,7 +47,7 @@ def interpolate(
     ]
     index: list[Any] = [0] * values.ndim
     for grid, source in zip(np.indices(out_shape, sparse=True), geometry.sources, strict=True):
-        if source is not None and values.shape[source] > 1:
+        if source is not None and values.shape[source] != 1:
             index[source] = grid
 
     total = np.zeros(out_shape)

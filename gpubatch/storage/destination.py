@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpubatch.errors import JobFailedError, JobRefusedError
 
-MARKER = "gpubatch_output"
+MARKER = ".gpubatch"
 
 
 def check_destination(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
@@ -53,13 +53,14 @@ def workshop_beside(path: Path) -> Iterator[Path]:
                 parent.rmdir()
 
 
-def marker_for(variables: Iterable[str]) -> dict[str, str]:
-    """The root attribute by which an output is known again. It is text, so NetCDF can hold it."""
-    return {MARKER: json.dumps({"variables": sorted(variables)})}
+def _mark_as_ours(store: Path) -> None:
+    """List what a store holds. Not in an attribute: tools copy those to what they derive."""
+    (store / MARKER).write_text(json.dumps(sorted(entry.name for entry in store.iterdir())))
 
 
 def publish(finished: Path, path: Path, *, overwrite: bool) -> None:
     """Move a finished store out of the workshop. What it replaces goes with the workshop."""
+    _mark_as_ours(finished)
     try:
         check_destination(path, (), overwrite=overwrite)
     except JobRefusedError:
@@ -80,10 +81,8 @@ def publish(finished: Path, path: Path, *, overwrite: bool) -> None:
 
 def _why_not_ours(path: Path) -> str | None:
     try:
-        attributes = json.loads((path / "zarr.json").read_bytes())["attributes"]
-        ours = {"zarr.json", *json.loads(attributes[MARKER])["variables"]}
-    except (OSError, ValueError, KeyError, TypeError):
+        ours = set(json.loads((path / MARKER).read_bytes()))
+    except (OSError, ValueError, TypeError):
         return "was not made by gpubatch"
-    # Tools copy attributes to what they derive, and people add to stores.
     added = sorted(x.name for x in path.iterdir() if x.name not in ours and x.name[0] != ".")
     return f"holds '{added[0]}', which gpubatch did not write" if added else None

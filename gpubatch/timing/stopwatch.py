@@ -40,7 +40,7 @@ class StreamClock:
 
     def mark(self) -> Any:
         event = self._cuda.Event()
-        event.record()
+        event.record(self._cuda.get_current_stream())
         return event
 
     def between(self, start: Any, end: Any) -> float:

@@ -1,0 +1,106 @@
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpubatch
+
+RAMP = np.arange(24.0).reshape(2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("positions", "options", "shape"),
+    [
+        ([(7,)], {}, (2, 3, 7)),
+        ([(7,)], {"axis": 0}, (7, 3, 4)),
+        ([(1, 3, 7)], {}, (2, 3, 7)),
+        ([(5, 1), (6,)], {}, (2, 5, 6)),
+        ([(5, 6), (5, 6)], {"axes": (2, 0)}, (5, 3, 6)),
+        ([(9,), (9,)], {"axes": (0, 2)}, (9, 3)),
+        ([(2, 5, 1), (6,)], {}, (2, 5, 6)),
+    ],
+)
+def test_output_shapes(approx, positions, options, shape):
+    assert approx(RAMP, *map(np.zeros, positions), **options).shape == shape
+
+
+def test_each_position_runs_along_its_own_axis(approx):
+    assert approx(RAMP, [3.0], [1.0], axes=(2, 0)).tolist() == [[15, 19, 23]]
+
+
+@pytest.mark.parametrize("positions", [[()], [(3, 7)], [(5, 3, 7)], [(1, 2, 3, 7)], [(5,), (6,)]])
+def test_other_shapes_are_refused_and_shown(approx, positions):
+    with pytest.raises(ValueError, match=r"\(2, 3, 4\)") as refusal:
+        approx(RAMP, *map(np.zeros, positions))
+    assert str(positions[0]) in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("given", "blended"),
+    [
+        ("f2", "f4"),
+        ("?", "f4"),
+        ("u1", "f4"),
+        ("i2", "f4"),
+        ("i4", "f8"),
+        ("u8", "f8"),
+        (">f4", "f4"),
+    ],
+)
+def test_types(approx, given, blended):
+    values = np.array([0, 1], given)
+    linear, nearest = approx(values, [0.75]), approx(values, [0.75], method="nearest")
+    assert (linear.dtype, linear[0]) == (blended, 0.75)
+    assert (nearest.dtype, nearest[0]) == (values.dtype.newbyteorder("="), 1)
+
+
+def test_integers_need_a_numeric_off_grid_only_off_the_grid(approx):
+    with pytest.raises(ValueError, match="set off_grid"):
+        approx([4, 5], [0, 2.0], method="nearest")
+    assert approx([4, 5], [0, 2.0], method="nearest", off_grid=-1).tolist() == [4, -1]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"method": "cubik"}, ValueError, "Did you mean 'cubic'"),
+        ({"axis": 3}, ValueError, "out of bounds"),
+        ({"nodes": [0, 1, 2]}, ValueError, "length, 4"),
+        ({"nodes": [0, 1, 1, 2]}, ValueError, "node 1 is 1 and node 2 is 1"),
+        ({"nodes": [0, 2, 1, 3]}, ValueError, "strictly"),
+        ({"nodes": [0, 1, np.nan, 3]}, ValueError, "nan"),
+        ({"nodes": [0, 1, 2, np.inf]}, ValueError, "finite"),
+        ({"nodes": np.arange(4).astype("M8[D]")}, TypeError, "datetime64"),
+        ({"off_grid": "zero"}, TypeError, "off_grid"),
+        ({"off_grid": 1j}, ValueError, "cannot hold"),
+        ({"out": np.zeros((2, 3, 2))}, ValueError, r"shape \(2, 3, 1\)"),
+        ({"out": np.zeros((2, 3, 1), np.float32)}, ValueError, "float64"),
+        ({"out": np.broadcast_to(0.0, (2, 3, 1))}, ValueError, "read-only"),
+    ],
+)
+def test_bad_arguments_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        gpubatch.approx1(RAMP, [0.5], **options)
+
+
+def test_out_may_be_the_values(approx):
+    values = approx.put(np.arange(3000.0))
+    assert gpubatch.approx1(values, np.arange(3000.0)[::-1], out=values) is values
+    assert_array_equal(approx.take(values), np.arange(3000.0)[::-1])
+
+
+def test_unaligned_arrays():
+    records = np.zeros(3, [("flag", "u1"), ("value", "f8")])
+    records["value"] = [2, 0, 1]
+    gpubatch.approx1(records["value"], records["value"], out=records["value"])
+    assert records["value"].tolist() == [1, 2, 0]
+
+
+def test_masked_values_are_missing():
+    values = np.ma.masked_equal([1, -999, 3, 5], -999)
+    assert_array_equal(gpubatch.approx1(values, [0.5, 2.5]), [np.nan, 4])
+
+
+def test_a_dask_array_is_not_silently_loaded():
+    with pytest.raises(TypeError, match="Dask array"):
+        gpubatch.approx1(da.zeros(4), [0.5])

@@ -1,0 +1,88 @@
+import os
+import urllib.request
+
+import psutil
+import pytest
+from distributed import Client, Security
+
+from gpubatch.cluster import hardware
+from gpubatch.cluster.hardware import Resources, local_resources, visible_gpus
+from gpubatch.cluster.local import local_client
+from gpubatch.errors import JobRefusedError
+from gpubatch.job.schema import Cluster
+from tests import standin
+
+
+def listeners():
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    connections = [c for process in processes for c in process.net_connections()]
+    return {c.laddr for c in connections if c.status == psutil.CONN_LISTEN}
+
+
+def test_the_embedded_cluster_opens_only_loopback_pages():
+    before = listeners()
+    with local_client(Resources("cpu", 1, 2, 2**30)) as client:
+        assert client.scheduler.address.startswith("inproc://")
+        assert {address.ip for address in listeners() - before} == {"127.0.0.1"}
+        with urllib.request.urlopen(client.dashboard_link) as page:
+            assert b"Dask" in page.read()
+        with local_client(Resources("cpu", 1, 1, 2**30)) as second:
+            assert second.dashboard_link != client.dashboard_link
+    assert listeners() == before
+
+
+def test_worker_processes_are_on_loopback_behind_tls():
+    before = listeners()
+    with local_client(Resources("cpu", 2, 1, 2**30)) as client:
+        assert {address.ip for address in listeners() - before} == {"127.0.0.1"}
+        address = client.scheduler.address
+        assert all(x.startswith("tls://") for x in (address, *client.nthreads()))
+        assert set(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values()) == {None}
+        with pytest.raises((OSError, RuntimeError)):
+            Client(address, security=Security.temporary(), timeout=1)
+        with pytest.raises(OSError, match=r"Timed out|closed"):
+            Client(address.replace("tls", "tcp"), timeout=1)
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    def present(count, visible=None):
+        for name in ("PATH", "STANDIN_GPUS"):
+            monkeypatch.setenv(name, standin.environment(count)[name])
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        if visible is not None:
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        monkeypatch.setattr(hardware, "missing_cuda_packages", list)
+
+    return present
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [(None, ["0", "1", "2"]), ("2,0", ["2", "0"]), ("", []), ("-1", []), ("1,7,0", ["1"])],
+)
+def test_visible_gpus(gpus, visible, expected):
+    gpus(3, visible)
+    assert visible_gpus() == expected
+
+
+def test_one_worker_for_each_gpu_and_otherwise_the_cpu(gpus):
+    gpus(2)
+    assert local_resources(Cluster())[:2] == ("cuda", 2)
+    assert local_resources(Cluster(device="cpu"))[:2] == ("cpu", 1)
+    with pytest.raises(JobRefusedError, match="each worker needs a GPU"):
+        local_resources(Cluster(workers=3))
+    gpus(0)
+    assert local_resources(Cluster())[:2] == ("cpu", 1)
+
+
+def test_cuda_never_falls_back(gpus, monkeypatch, caplog):
+    gpus(0)
+    with pytest.raises(JobRefusedError, match="no GPU is visible"):
+        local_resources(Cluster(device="cuda"))
+    gpus(1)
+    monkeypatch.setattr(hardware, "missing_cuda_packages", lambda: ["cupy"])
+    with pytest.raises(JobRefusedError, match=r"pip install \"\.\[cuda13\]"):
+        local_resources(Cluster(device="cuda"))
+    assert local_resources(Cluster()).device == "cpu"
+    assert "pip install" in caplog.text

@@ -1,0 +1,93 @@
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+import yaml
+
+ROOT = Path(__file__).parents[1]
+METHODS = ["nearest", "lower", "linear", "cosine", "cubic"]
+
+
+def assert_to_rounding(actual, expected, scale=1.0):
+    """Equal to a few units in the last place of `scale`, with the same values missing."""
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(
+        actual, expected, rtol=0, atol=16 * scale * np.finfo(actual.dtype).eps
+    )
+
+
+def assert_same_bits(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_array_equal(actual, expected)
+    numbers = actual == actual
+    assert actual[numbers].tobytes() == expected[numbers].tobytes()
+
+
+def save(dataset, path, chunks=None, zarr_format=3):
+    with warnings.catch_warnings(action="ignore"):
+        dataset.chunk(chunks or {}).to_zarr(path, zarr_format=zarr_format, consolidated=False)
+    return str(path)
+
+
+def load(path, **options):
+    return xr.open_zarr(path, chunks=None, **options).load()
+
+
+def write_job(folder, job):
+    path = folder / "job.yaml"
+    path.write_text(yaml.safe_dump(job))
+    return path
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "gpubatch", *map(str, arguments)]
+
+
+def gpubatch_cli(*arguments, **options):
+    return subprocess.run(
+        command(*arguments), capture_output=True, text=True, timeout=240, **options
+    )
+
+
+def climate(times=6):
+    """A small data set with the usual trimmings."""
+    rng = np.random.default_rng(1)
+    latitude, longitude = np.linspace(60, 0, 7), np.linspace(10, 50, 9)
+    field = rng.random((times, 7, 9), np.float32)
+    return xr.Dataset(
+        {
+            "t": (("time", "lat", "lon"), field, {"units": "K", "actual_range": [0, 1]}),
+            "crs": ((), 0, {"grid_mapping_name": "latitude_longitude"}),
+            "lat_bnds": (("lat", "nv"), np.stack([latitude + 5, latitude - 5], 1)),
+        },
+        {
+            "time": np.datetime64("2020-01-01", "ns") + np.arange(times).astype("m8[D]"),
+            "lat": ("lat", latitude, {"units": "degrees_north", "bounds": "lat_bnds"}),
+            "lon": ("lon", longitude, {"units": "degrees_east"}),
+        },
+        {"title": "weather"},
+    )
+
+
+REGRID = {"lat": {"to": {"start": 2, "stop": 58, "step": 4}}, "lon": {"to": [47.5, 12, 30]}}
+
+
+def job_for(folder, source, axes=REGRID, **keys):
+    """A CPU job on `source`, which is a path or a data set to save."""
+    path = source if isinstance(source, str | Path) else save(source, folder / "in.zarr")
+    return {
+        "axes": axes,
+        **keys,
+        "input": {"path": str(path), **keys.get("input", {})},
+        "output": {"path": str(folder / "out.zarr"), **keys.get("output", {})},
+        "cluster": {"device": "cpu", **keys.get("cluster", {})},
+    }
+
+
+def interpolated(folder, source, axes=REGRID, **keys):
+    import gpubatch
+
+    return load(gpubatch.run(job_for(folder, source, axes, **keys), overwrite=True)["output"])

@@ -1,0 +1,32 @@
+import os
+import shutil
+import subprocess
+import sys
+
+from tests.helpers import ROOT
+
+CALL = "import gpubatch; print(gpubatch.approx1([0.0, 8.0], [0.25])[0])"
+
+
+def test_compiled_code_is_reused_until_any_formula_changes(tmp_path):
+    package = tmp_path / "gpubatch"
+    shutil.copytree(ROOT / "gpubatch", package, ignore=shutil.ignore_patterns("__pycache__"))
+    environment = {
+        **os.environ,
+        "NUMBA_DEBUG_CACHE": "1",
+        "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
+    }
+
+    def call():
+        return subprocess.check_output(
+            [sys.executable, "-c", CALL], cwd=tmp_path, env=environment, text=True
+        )
+
+    assert "data saved" in call()
+    again = call()
+    assert "data saved" not in again
+    assert again.endswith("2.0\n")
+
+    formulas = package / "kernels" / "blend.py"
+    formulas.write_text(formulas.read_text().replace("* a + t * b", "* a - t * b"))
+    assert call().endswith("-2.0\n")

@@ -1,0 +1,66 @@
+"""What NVIDIA's compiler makes of the GPU kernels. It needs no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+
+from gpubatch.kernels.methods import element_of
+from gpubatch.kernels.ruler import make_ruler
+from tests.helpers import METHODS
+
+pytestmark = pytest.mark.gpu
+
+# The method, the types of the values, positions and nodes, the axes' sizes, rank and index type.
+ALL_FLOAT32 = [
+    *((method, "f4", "f4", None, (9,), 1, np.int32) for method in METHODS),
+    *((method, "f4", "f4", "f4", (9, 9), 2, np.int32) for method in METHODS),
+    ("cubic", "c8", "f4", None, (9, 9), 3, np.int32),
+    ("cosine", "c8", "f4", "f4", (9,), 5, np.int64),
+    ("cubic", "f4", "f4", "f4", (3, 1), 4, np.int32),
+]
+WIDER = [
+    *((method, "f8", "f8", "f8", (9, 9), 3, np.int64) for method in METHODS),
+    ("linear", "f4", "f8", "f4", (9, 9), 2, np.int32),
+    ("cubic", "c16", "f8", "f8", (9, 9), 5, np.int64),
+    ("cubic", "f4", "i8", "i8", (9,), 1, np.int32),
+    ("nearest", "u1", "f8", None, (9, 9), 2, np.int32),
+]
+
+
+def compile_for(architecture, method, values, positions, nodes, sizes, rank, index_type):
+    """The PTX and the assembler's report."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    from gpubatch.kernels.cuda.kernel import Variant, source_of
+    from gpubatch.kernels.cuda.transpile import OPTIONS
+
+    values, positions = np.dtype(values), np.dtype(positions)
+    locators = tuple(
+        make_ruler(size, nodes and np.arange(size, dtype=nodes), positions, values, method).locator
+        for size in sizes
+    )
+    source = source_of(Variant(element_of(values, method), locators, rank, index_type))
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    # CuPy adds the two options after OPTIONS. The driver's cache would hide the report.
+    added = ["-ftz=true", "--device-as-default-execution-space"]
+    added += ["--no-cache"] if nvrtc.getVersion() >= (12, 9) else []
+    try:
+        nvrtc.compileProgram(program, [*OPTIONS, *added, f"-arch={architecture}", "-Xptxas=-v"])
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(program))
+    return nvrtc.getPTX(program).decode(), nvrtc.getProgramLog(program)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("variant", ALL_FLOAT32 + WIDER, ids=lambda x: "-".join(map(str, x[:6])))
+def test_compiles_cleanly(cupy_module, architecture, variant):
+    ptx, report = compile_for(architecture, *variant)
+    assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
+    assert "fma." not in ptx
+    if variant in ALL_FLOAT32:
+        assert ".f64" not in ptx
+    elif variant[2] == "f8":
+        assert ".f64" in ptx
+    if variant[-1] is np.int32 and variant[2] != "i8":
+        assert not re.search(r"\b(div|rem)\.[su]64", ptx)

@@ -1,0 +1,80 @@
+"""Compiles generated CUDA C++ for the host, and runs every thread of a launch in turn."""
+
+import ctypes
+import os
+import subprocess
+import tempfile
+from functools import cache
+
+import numpy as np
+
+from tests.standin.arrays import DeviceArray
+from tests.standin.streams import get_current_stream
+
+_BEFORE = """
+#define __device__
+#define __global__
+static thread_local struct { unsigned x, y; } threadIdx, blockIdx, blockDim;
+"""
+_AFTER = """
+template <class... A>
+bool run(void (*kernel)(A...), const unsigned* launch, void** arguments, const long* sizes) {
+  int i = 0;
+  if (!((sizeof(A) == sizes[i++]) && ...) || sizes[i] != 0) return false;
+  struct Call { Call(void (*kernel)(A...), A... values) { kernel(values...); } };
+  blockDim.x = launch[2];
+  for (blockIdx.y = 0; blockIdx.y < launch[1]; blockIdx.y++)
+    for (blockIdx.x = 0; blockIdx.x < launch[0]; blockIdx.x++)
+      for (threadIdx.x = 0; threadIdx.x < launch[2]; threadIdx.x++) {
+        i = 0;
+        Call{kernel, *static_cast<A*>(arguments[i++])...};
+      }
+  return true;
+}
+extern "C" bool launch(const unsigned* shape, void** arguments, const long* sizes) {
+  return run(KERNEL, shape, arguments, sizes);
+}
+"""
+
+
+@cache
+def _build(code, name):
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", f"-DKERNEL={name}"]
+        command = [os.environ.get("CXX", "c++"), *flags, "-xc++", "-", "-o", f"{folder}/kernel.so"]
+        subprocess.run(command, input=_BEFORE + code + _AFTER, text=True, check=True)
+        launch = ctypes.CDLL(f"{folder}/kernel.so").launch
+    launch.restype = ctypes.c_bool
+    return launch
+
+
+def _by_value(argument):
+    if isinstance(argument, DeviceArray):
+        return np.array(argument.memory.ctypes.data, np.uintp)
+    assert isinstance(argument, np.generic | np.ndarray), "CuPy would guess this argument's type"
+    assert argument.size == 1, "CuPy passes only arrays of one element by value"
+    return np.array(argument)
+
+
+class RawKernel:
+    def __init__(self, code, name, options=()):
+        self._code, self._name = code, name
+
+    def compile(self):
+        return _build(self._code, self._name)
+
+    def __call__(self, grid, block, args):
+        if os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] == os.getenv("STANDIN_DEAD"):
+            raise RuntimeError("cudaErrorECCUncorrectable: uncorrectable ECC error encountered")
+        assert 0 < grid[0] < 2**31
+        assert 0 < grid[1] < 2**16
+        assert 0 < block[0] <= 1024
+        launch, values = self.compile(), [_by_value(argument) for argument in args]
+
+        def run(_keep_alive=args):
+            shape = (ctypes.c_uint * 3)(*grid, *block)
+            addresses = (ctypes.c_void_p * len(values))(*(x.ctypes.data for x in values))
+            sizes = (ctypes.c_long * (len(values) + 1))(*(x.nbytes for x in values))
+            assert launch(shape, addresses, sizes), "the arguments do not fit the parameters"
+
+        get_current_stream().enqueue(run)

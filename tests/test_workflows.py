@@ -1,0 +1,15 @@
+import subprocess
+import sys
+
+from tests.helpers import ROOT, load
+
+
+def test_a1b_regrid_matches_xarray(tmp_path):
+    script = ROOT / "workflows/regrid_a1b.py"
+    printed = subprocess.check_output([sys.executable, script, tmp_path], text=True)
+    assert float(printed.split()[-2]) < 1e-4
+    result = load(tmp_path / "a1b_regridded.zarr")
+    assert result.air_temperature.shape == (240, 91, 181)
+    assert result.air_temperature.notnull().all()
+    assert result.time.dt.calendar == "360_day"
+    assert {"time_bnds", "latitude_longitude", "height"} <= set(result.variables)
