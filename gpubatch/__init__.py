@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpubatch.api.approx import approx1, approx2
     from gpubatch.api.jobs import run
+    from gpubatch.timing.repeat import timeit
 
 __version__ = "0.1.0.dev0"
-__all__ = ["approx1", "approx2", "run"]
+__all__ = ["approx1", "approx2", "run", "timeit"]
 
-_HOMES = {"approx1": "api.approx", "approx2": "api.approx", "run": "api.jobs"}
+_HOMES = {
+    "approx1": "api.approx",
+    "approx2": "api.approx",
+    "run": "api.jobs",
+    "timeit": "timing.repeat",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import zarr
 
 from gpubatch.cluster.collector import Collector, ask_collector
+from gpubatch.cluster.dashboard import TAB
 from gpubatch.cluster.feeding import run_waves, wave_size
 from gpubatch.cluster.hardware import Resources, local_resources
 from gpubatch.cluster.local import local_client
@@ -21,6 +22,7 @@ from gpubatch.job.fields import SAMPLE_PREFIX
 from gpubatch.job.schema import Job, Stored
 from gpubatch.labels.contents import Contents, resolve_contents
 from gpubatch.labels.variable import Dataset
+from gpubatch.report.page import check_report_path, write_report
 from gpubatch.storage import destination, outputs
 from gpubatch.storage.inputs import open_dataset
 from gpubatch.storage.samples import write_sample
@@ -36,10 +38,14 @@ class Observer:
         pass
 
 
-def run_job(job: Job, observer: Observer, *, overwrite: bool = False) -> dict[str, Any]:
+def run_job(
+    job: Job, observer: Observer, *, overwrite: bool = False, report: Path | None = None
+) -> dict[str, Any]:
     began = time.perf_counter()
-    path = Path(job.output.path)
-    destination.check_destination(path, _input_paths(job), overwrite=overwrite)
+    path, inputs = Path(job.output.path), _input_paths(job)
+    destination.check_destination(path, inputs, overwrite=overwrite)
+    if report:
+        check_report_path(report, [path, *inputs])
     resources = local_resources(job.cluster)
     with destination.workshop_beside(path) as workshop:
         contents = _read_contents(job, workshop)
@@ -47,21 +53,24 @@ def run_job(job: Job, observer: Observer, *, overwrite: bool = False) -> dict[st
         store = workshop / "output"
         try:
             assignments = _create_output(store, job, contents, plans)
-            workers = _compute(assignments, resources, observer)
+            timings = _compute(path.name, assignments, resources, observer)
             outputs.consolidate(store)
             destination.publish(store, path, overwrite=overwrite)
         except OSError as error:
             raise JobFailedError(f"could not finish {path}: {error}") from error
-    blocks = sum(plan.block_count for plan in plans)
-    return {
-        "device": resources.device,
-        "seconds": time.perf_counter() - began,
-        "output": str(path),
-        "variables": {plan.field.name: _describe(plan) for plan in plans},
-        "left_out": contents.left_out,
-        "blocks": {"total": blocks, "computed": blocks, "reused": 0},
-        "workers": workers,
-    }
+        blocks = sum(plan.block_count for plan in plans)
+        summary = {
+            "device": resources.device,
+            "seconds": time.perf_counter() - began,
+            "output": str(path),
+            "variables": {plan.field.name: _describe(plan) for plan in plans},
+            "left_out": contents.left_out,
+            "blocks": {"total": blocks, "computed": blocks, "reused": 0},
+            **{key: timings[key] for key in ("workers", "all_workers", "bound_by", "stragglers")},
+        }
+        if report:
+            write_report(report, job, contents, summary)
+    return summary
 
 
 def _input_paths(job: Job) -> list[Path]:
@@ -109,20 +118,23 @@ def _create_output(
 
 
 def _compute(
-    assignments: dict[str, Assignment], resources: Resources, observer: Observer
+    label: str, assignments: dict[str, Assignment], resources: Resources, observer: Observer
 ) -> dict[str, Any]:
     job_id = secrets.token_hex(16)
     plans = [assignment.plan for assignment in assignments.values()]
-    size = wave_size(resources.workers * resources.threads)
+    blocks, size = (
+        sum(plan.block_count for plan in plans),
+        wave_size(resources.workers * resources.threads),
+    )
     with local_client(resources) as client:
         client.register_plugin(Collector())
-        ask_collector(client, "begin", job_id)
         client.register_plugin(JobPlugin(job_id, assignments, resources.device))
-        observer.started(resources, sum(plan.block_count for plan in plans), client.dashboard_link)
+        ask_collector(client, "begin", job_id, label, blocks, client.id)
+        observer.started(resources, blocks, client.dashboard_link.removesuffix("status") + TAB)
         all_waves = (wave for plan in plans for wave in waves(job_id, plan, size))
         run_waves(client, all_waves, size, observer.advanced)
-        workers: dict[str, Any] = ask_collector(client, "workers", job_id)
-        return workers
+        timings: dict[str, Any] = ask_collector(client, "end", job_id)
+        return timings
 
 
 def _describe(plan: FieldPlan) -> dict[str, Any]:

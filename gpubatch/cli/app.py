@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gpubatch.cli.outcome import print_json, reporting_errors
+from gpubatch.cli.bench import bench
+from gpubatch.cli.outcome import AsJson, print_json, reporting_errors
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 
@@ -14,7 +15,6 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in cluster.workers=4."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 
 @app.callback()
@@ -28,6 +28,9 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier gpubatch output.")
     ] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")
+    ] = None,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -42,5 +45,24 @@ def run(
         from gpubatch.runner import run_job
 
         with ProgressBar() as progress:
-            summary = run_job(job, progress, overwrite=overwrite)
+            summary = run_job(job, progress, overwrite=overwrite, report=report)
     (print_json if as_json else print_summary)(summary)
+
+
+app.command()(bench)
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Show versions and devices, and run a small kernel on each device."""
+    from gpubatch.cluster.doctor import examine
+
+    found = examine()
+    if as_json:
+        print_json(found)
+    else:
+        lines = [f"{name:14} {version}" for name, version in found["versions"].items()]
+        lines += ["", *(f"{x['device']}: {x['error'] or 'works'}" for x in found["devices"])]
+        print("\n".join([*lines, found["advice"] or ""]).rstrip())
+    if not found["ok"]:
+        raise typer.Exit(1)

@@ -7,22 +7,26 @@ from rich.table import Table
 
 from gpubatch.cli.outcome import console
 from gpubatch.timing.stopwatch import STAGES
+from gpubatch.timing.wording import duration, findings, rate
 
 
 def print_summary(summary: dict[str, Any]) -> None:
     out = console()
-    lines = [f"Wrote {summary['output']} on {summary['device']} in {summary['seconds']:.1f} s"]
+    lines = [f"Wrote {summary['output']} on {summary['device']} in {duration(summary['seconds'])}"]
     for name, variable in summary["variables"].items():
         sizes = zip(variable["dims"], variable["shape"], strict=True)
         shape = ", ".join(f"{dim}: {size}" for dim, size in sizes)
         lines.append(f"  {name} ({shape}), {variable['dtype']}, {variable['method']}")
     lines += [f"  left out {name}: {reason}" for name, reason in summary["left_out"].items()]
-    out.print("\n".join(lines), soft_wrap=True)
+    for direction, copies in summary["all_workers"]["copies"].items():
+        if copies["count"]:
+            lines.append(f"Copies {direction.replace('_', ' ')}: {rate(copies['bandwidth'])}.")
+    out.print("\n".join([*lines, *findings(summary), "Mean time of a block:"]), soft_wrap=True)
 
-    table = Table("worker", "device", title="Mean time of a block", box=box.SIMPLE_HEAD)
+    table = Table("worker", "device", box=box.SIMPLE_HEAD, show_edge=False)
     for heading in ("blocks", *STAGES):
         table.add_column(heading, justify="right")
     for name, worker in summary["workers"].items():
-        means = [f"{1000 * worker[stage]['mean']:.1f} ms" for stage in STAGES]
+        means = [duration(worker[stage]["mean"]) for stage in STAGES]
         table.add_row(name, worker["device"], str(worker["write"]["count"]), *means)
     out.print(table)

@@ -1,68 +1,84 @@
 """The scheduler plugin that averages each worker's timings."""
 
 import threading
-import time
-from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Client, SchedulerPlugin
 
+from gpubatch.cluster import dashboard, metrics
 from gpubatch.execution.worker import TIMINGS_TOPIC
-from gpubatch.timing.statistic import Statistic
-from gpubatch.timing.stopwatch import COMPILE, COPIES, STAGES
+from gpubatch.timing.ledger import Ledger
 
 NAME = "gpubatch-collector"
-
-
-@dataclass
-class _WorkerTimes:
-    device: str
-    laps: dict[str, Statistic] = field(default_factory=lambda: defaultdict(Statistic))
-
-    def as_dict(self) -> dict[str, Any]:
-        return {
-            "device": self.device,
-            **{name: self.laps[name].as_dict() for name in (*STAGES, COMPILE)},
-            "copies": {name: self.laps[name].as_dict() for name in COPIES},
-        }
-
-
-@dataclass
-class _JobTimes:
-    started: float = field(default_factory=time.monotonic)
-    workers: dict[str, _WorkerTimes] = field(default_factory=dict)
+FINISHED_JOBS_KEPT = 16
 
 
 class Collector(SchedulerPlugin):
+    """One serves all the jobs on a scheduler. Any thread may call any method."""
+
     name = NAME
     idempotent = True
 
     def __init__(self) -> None:
-        self._jobs: dict[str, _JobTimes] = {}
-        self._lock = threading.Lock()
+        self._jobs: dict[str, Ledger] = {}
+        self._owners: dict[str, str] = {}  # each running job's client
+        self._names: dict[str, str] = {}  # of workers, by address
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Collector, ()
 
-    def begin(self, job_id: str) -> None:
+    async def start(self, scheduler: Any) -> None:
+        dashboard.add_pages(scheduler, self.jobs)
+        metrics.export(self.jobs)
+
+    async def close(self) -> None:
+        metrics.withdraw(self.jobs)
+
+    def begin(self, job_id: str, label: str, blocks: int, client: str) -> None:
         with self._lock:
-            self._jobs[job_id] = _JobTimes()
+            finished = [key for key, job in self._jobs.items() if not job.running]
+            for key in finished[:-FINISHED_JOBS_KEPT]:
+                del self._jobs[key]
+            self._jobs[job_id], self._owners[job_id] = Ledger(label, blocks), client
+
+    def end(self, job_id: str) -> dict[str, Any]:
+        with self._lock:
+            self._owners.pop(job_id, None)
+            self._jobs[job_id].end()
+            return self._jobs[job_id].as_dict()
+
+    def clear(self) -> None:
+        """Forget finished jobs, and the timings of running ones."""
+        with self._lock:
+            self._jobs = {key: job for key, job in self._jobs.items() if job.running}
+            for job in self._jobs.values():
+                job.clear()
+
+    def jobs(self) -> dict[str, dict[str, Any]]:
+        with self._lock:
+            return {key: job.as_dict() for key, job in self._jobs.items()}
 
     def log_event(self, topic: str, msg: Any) -> None:
         with self._lock:
             if topic == TIMINGS_TOPIC and (job := self._jobs.get(msg["job"])):
-                worker = job.workers.setdefault(msg["name"], _WorkerTimes(msg["device"]))
-                for name, seconds, nbytes in msg["laps"]:
-                    worker.laps[name].add(seconds, nbytes)
+                self._names[msg["worker"]] = msg["name"]
+                job.add_block(msg["name"], msg["device"], msg["laps"])
 
-    def workers(self, job_id: str) -> dict[str, Any]:
+    def remove_worker(self, scheduler: Any, worker: str, **_details: Any) -> None:
         with self._lock:
-            workers = self._jobs[job_id].workers
-            return {name: workers[name].as_dict() for name in sorted(workers)}
+            if name := self._names.pop(worker, None):
+                for job in self._jobs.values():
+                    job.lose_worker(name)
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        with self._lock:
+            for job_id in [key for key, owner in self._owners.items() if owner == client]:
+                self.end(job_id)
 
 
 def ask_collector(client: Client, method: str, *arguments: Any) -> Any:
+    """Call a method of the collector on the client's scheduler."""
     return client.run_on_scheduler(_call, method, *arguments)
 
 

@@ -42,8 +42,12 @@ def visible_gpus() -> list[str]:
     return visible
 
 
-def missing_cuda_packages() -> list[str]:
-    return [name for name in ("cupy", "dask_cuda") if importlib.util.find_spec(name) is None]
+def cuda_advice() -> str | None:
+    """What a machine with a GPU must install to use it, if anything."""
+    missing = [name for name in ("cupy", "dask_cuda") if importlib.util.find_spec(name) is None]
+    if not missing:
+        return None
+    return f"There is a GPU, but no {' and no '.join(missing)}; {INSTALL_CUDA}."
 
 
 def local_resources(settings: Cluster) -> Resources:
@@ -72,10 +76,9 @@ def _usable_gpus(device: str) -> int:
             "cluster.device is cuda, but no GPU is visible. Check nvidia-smi and "
             "CUDA_VISIBLE_DEVICES, or set the device to auto or cpu."
         )
-    if gpus and (missing := missing_cuda_packages()):
-        problem = f"there is a GPU, but {' and '.join(missing)} cannot be imported; {INSTALL_CUDA}"
+    if gpus and (advice := cuda_advice()):
         if device == "cuda":
-            raise JobRefusedError(f"cluster.device is cuda and {problem}")
-        logger.warning("Running on the CPU: %s", problem)
+            raise JobRefusedError(f"cluster.device is cuda. {advice}")
+        logger.warning("Running on the CPU. %s", advice)
         return 0
     return len(gpus)

@@ -16,12 +16,13 @@ from gpubatch.timing.stopwatch import Stopwatch, StreamClock
 
 
 class CudaDevice:
-    """The process's first visible GPU, which dask-cuda makes a different one for each worker."""
+    """The current GPU: the first visible one, which dask-cuda varies from worker to worker."""
 
     def __init__(self) -> None:
-        name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-        number = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-        self.description = f"cuda:{number} {name}"
+        number = cupy.cuda.get_device_id()
+        name = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self.description = f"cuda:{visible.split(',')[number] if visible else number} {name}"
 
     def kernel(self, interpolation: Interpolation) -> Any:
         return _when_uploaded(CudaKernel(interpolation))

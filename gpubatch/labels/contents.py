@@ -17,6 +17,7 @@ MAX_COPIED_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class Contents:
+    source: Dataset
     axes: list[ResolvedAxis]
     fields: list[Field]
     copied: list[Variable]  # as stored; new coordinates among them
@@ -49,6 +50,7 @@ def resolve_contents(job: Job, source: Dataset, opener: Opener) -> Contents:
     present = {*copied, *(field.name for field in fields)}
     auxiliary = [name for name, variable in coordinates.items() if variable.dims != (name,)]
     return Contents(
+        source,
         axes,
         [
             replace(f, attrs=conventions.with_coordinates(f.attrs, present, auxiliary))

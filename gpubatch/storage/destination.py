@@ -54,8 +54,14 @@ def workshop_beside(path: Path) -> Iterator[Path]:
 
 
 def _mark_as_ours(store: Path) -> None:
-    """List what a store holds. Not in an attribute: tools copy those to what they derive."""
-    (store / MARKER).write_text(json.dumps(sorted(entry.name for entry in store.iterdir())))
+    """List what a store holds.
+
+    Not in an attribute, which tools copy to what they derive. In an array's folder, because Zarr
+    warns about a stray file in a group's.
+    """
+    entries = sorted(store.iterdir())
+    array = next(entry for entry in entries if entry.is_dir())
+    (array / MARKER).write_text(json.dumps([entry.name for entry in entries]))
 
 
 def publish(finished: Path, path: Path, *, overwrite: bool) -> None:
@@ -81,8 +87,8 @@ def publish(finished: Path, path: Path, *, overwrite: bool) -> None:
 
 def _why_not_ours(path: Path) -> str | None:
     try:
-        ours = set(json.loads((path / MARKER).read_bytes()))
-    except (OSError, ValueError, TypeError):
+        ours = set(json.loads(next(path.glob(f"*/{MARKER}")).read_bytes()))
+    except (OSError, ValueError, TypeError, StopIteration):
         return "was not made by gpubatch"
     added = sorted(x.name for x in path.iterdir() if x.name not in ours and x.name[0] != ".")
     return f"holds '{added[0]}', which gpubatch did not write" if added else None

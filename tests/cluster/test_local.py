@@ -52,7 +52,7 @@ def gpus(monkeypatch):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        monkeypatch.setattr(hardware, "missing_cuda_packages", list)
+        monkeypatch.setattr(hardware.importlib.util, "find_spec", lambda name: name)
 
     return present
 
@@ -81,7 +81,7 @@ def test_cuda_never_falls_back(gpus, monkeypatch, caplog):
     with pytest.raises(JobRefusedError, match="no GPU is visible"):
         local_resources(Cluster(device="cuda"))
     gpus(1)
-    monkeypatch.setattr(hardware, "missing_cuda_packages", lambda: ["cupy"])
+    monkeypatch.setattr(hardware.importlib.util, "find_spec", lambda name: None)
     with pytest.raises(JobRefusedError, match=r"pip install \"\.\[cuda13\]"):
         local_resources(Cluster(device="cuda"))
     assert local_resources(Cluster()).device == "cpu"

@@ -56,6 +56,22 @@ def _by_value(argument):
     return np.array(argument)
 
 
+class Device:
+    current = 0
+
+    def __init__(self, number):
+        self._number = number
+
+    def use(self):
+        Device.current = self._number
+
+
+def _is_dead():
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    name = visible.split(",")[Device.current] if visible else str(Device.current)
+    return name in os.environ.get("STANDIN_DEAD", "").split(",")
+
+
 class RawKernel:
     def __init__(self, code, name, options=()):
         self._code, self._name = code, name
@@ -64,7 +80,7 @@ class RawKernel:
         return _build(self._code, self._name)
 
     def __call__(self, grid, block, args):
-        if os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] == os.getenv("STANDIN_DEAD"):
+        if _is_dead():
             raise RuntimeError("cudaErrorECCUncorrectable: uncorrectable ECC error encountered")
         assert 0 < grid[0] < 2**31
         assert 0 < grid[1] < 2**16

@@ -24,7 +24,8 @@ def install(assign):
             "Event": streams.Event,
             "get_current_stream": streams.get_current_stream,
             "get_elapsed_time": streams.get_elapsed_time,
-            "get_device_id": lambda: 0,
+            "get_device_id": lambda: kernels.Device.current,
+            "Device": kernels.Device,
         },
         cupy.cuda.runtime: {
             "getDeviceProperties": lambda device: {"name": b"Stand-in"},

@@ -1,0 +1,1 @@
+"""The correctness and performance harness."""

@@ -1,0 +1,57 @@
+"""What is installed, what devices there are, and whether each of them works."""
+
+import importlib.metadata
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import gpubatch
+from gpubatch.cluster.hardware import cuda_advice, visible_gpus
+from gpubatch.execution.devices import CpuDevice, Device
+from gpubatch.execution.proof import prove
+
+_PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "dask-cuda", "dask-jobqueue")
+_CUPY_PACKAGES = ("cupy", "cupy-cuda12x", "cupy-cuda13x")
+
+
+def examine() -> dict[str, Any]:
+    versions = {"gpubatch": gpubatch.__version__, "python": platform.python_version()}
+    versions |= {name: _version(name) for name in _PACKAGES} | {"cupy": _version(*_CUPY_PACKAGES)}
+    devices = [_try("cpu", CpuDevice)]
+    gpus = visible_gpus()
+    advice = cuda_advice() if gpus else "No GPU is visible, so jobs run on the CPU."
+    if gpus and versions["cupy"] != "not installed":
+        devices += [_try_gpu(number, name) for number, name in enumerate(gpus)]
+    return {
+        "ok": all(device["error"] is None for device in devices),
+        "versions": versions,
+        "devices": devices,
+        "advice": advice,
+    }
+
+
+def _version(*names: str) -> str:
+    found = [x.version for name in names for x in importlib.metadata.distributions(name=name)]
+    return found[0] if found else "not installed"
+
+
+def _try_gpu(number: int, name: str) -> dict[str, Any]:
+    def select() -> Device:
+        import cupy
+
+        from gpubatch.execution.cuda import CudaDevice
+
+        cupy.cuda.Device(number).use()
+        return CudaDevice()
+
+    return _try(f"cuda:{name}", select)
+
+
+def _try(name: str, open_device: Callable[[], Device]) -> dict[str, Any]:
+    try:
+        device = open_device()
+        name = device.description
+        prove(device)
+    except Exception as error:
+        return {"device": name, "error": f"{type(error).__name__}: {error}"}
+    return {"device": name, "error": None}

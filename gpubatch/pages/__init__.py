@@ -1,0 +1,1 @@
+"""HTML for the dashboard and the report."""

@@ -1,0 +1,1 @@
+"""A page about a finished run that outlives its cluster."""

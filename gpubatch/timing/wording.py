@@ -1,0 +1,38 @@
+"""Timings in words, the same in the terminal, the dashboard and the report."""
+
+from typing import Any
+
+
+def duration(seconds: float) -> str:
+    for limit, unit, size in (
+        (1e-3, "us", 1e-6),
+        (1, "ms", 1e-3),
+        (120, "s", 1),
+        (7200, "min", 60),
+    ):
+        if seconds < limit:
+            return f"{seconds / size:.1f} {unit}" if seconds else "0"
+    return f"{seconds / 3600:.1f} h"
+
+
+def size(nbytes: float) -> str:
+    power = min(4, (len(str(int(nbytes))) - 1) // 3)
+    return f"{nbytes / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{int(nbytes)} B"
+
+
+def rate(bytes_per_second: float) -> str:
+    return f"{size(bytes_per_second)}/s"
+
+
+def findings(timings: dict[str, Any]) -> list[str]:
+    """Sentences on what bounds a job, from `Ledger.as_dict` or a run's summary."""
+    lines = []
+    if bound := timings["bound_by"]:
+        stage = bound["stage"].replace("_", " ")
+        lines.append(f"Bound by {stage}: {bound['share']:.0%} of the workers' time.")
+    if compiling := timings["all_workers"]["compile"]["max"]:
+        lines.append(f"Compiling or loading kernels took up to {duration(compiling)}, not counted.")
+    for name, slowdown in timings["stragglers"].items():
+        lines.append(f"Worker {name} is straggling: {slowdown:.1f}x as slow as the others.")
+    lost = [name for name, worker in timings["workers"].items() if not worker["alive"]]
+    return lines + [f"Worker {name} was lost." for name in lost]

@@ -1,0 +1,154 @@
+"""The dashboard's tab and the report, in a real browser."""
+
+import json
+import os
+import shutil
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import get_worker
+from prometheus_client.parser import text_string_to_metric_families
+
+import gpubatch
+from gpubatch.cluster.collector import Collector, ask_collector
+from gpubatch.cluster.hardware import Resources
+from gpubatch.cluster.local import local_client
+from gpubatch.errors import JobRefusedError
+from gpubatch.execution.worker import TIMINGS_TOPIC
+from gpubatch.job.loading import load_job
+from gpubatch.runner import Observer, run_job
+from tests.cluster.test_collector import event
+from tests.helpers import climate, job_for
+
+HOSTILE = '<img src=x onerror="window.hit=1">$$x$$ {{ 7*7 }}'
+
+
+@pytest.fixture
+def page(request):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1200, "height": 720})
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.screenshot(path=Path(folder) / f"{request.node.name}.png", full_page=True)
+        assert page.evaluate("window.hit") is None
+        browser.close()
+    assert not errors
+
+
+def fetch(url):
+    with urllib.request.urlopen(url) as answer:
+        return answer.read().decode()
+
+
+def test_the_tab_is_in_dasks_dashboard_and_live(page):
+    from playwright.sync_api import expect
+
+    with local_client(Resources("cpu", 1, 1, 2**30)) as client:
+
+        def report(**keys):
+            client.submit(lambda: get_worker().log_event(TIMINGS_TOPIC, event(**keys))).result()
+
+        client.register_plugin(Collector())
+        page.goto(client.dashboard_link)
+        page.get_by_role("link", name="gpubatch").click()
+        expect(page.locator("#panels")).to_have_text("No job has started.", timeout=30000)
+        expect(page.get_by_role("link", name="Status", exact=True)).to_be_visible()
+
+        ask_collector(client, "begin", "a", HOSTILE, 10, client.id)
+        report(name=HOSTILE, read=0.25)
+        report(name="1", device="cuda:1 H100", host_to_device=1e-6)
+        expect(page.locator(".progress")).to_contain_text("2 of 10 blocks", timeout=30000)
+        expect(page.locator(".progress")).to_contain_text("left")
+        expect(page.locator("h2")).to_have_text(HOSTILE)
+        expect(page.locator(".stages tr", has_text=HOSTILE)).to_contain_text("250.0 ms")
+        expect(page.locator(".bandwidth tr", has_text="host to device")).to_contain_text("1.0 GB/s")
+    expect(page.locator("#gone")).to_be_visible(timeout=30000)
+
+
+def test_json_and_prometheus_give_the_figures_of_a_real_run(tmp_path):
+    class Scraper(Observer):
+        def started(self, resources, blocks, dashboard):
+            self.tab = dashboard
+
+        def advanced(self, blocks):
+            self.json = json.loads(fetch(f"{self.tab}.json"))
+            self.metrics = fetch(self.tab.replace("gpubatch", "metrics"))
+
+    scraper = Scraper()
+    job = job_for(tmp_path, climate(), output={"chunks": {"time": 2}}, cluster={"threads": 3})
+    summary = run_job(load_job(job), scraper)
+    ((job_id, live),) = scraper.json["jobs"].items()
+    assert live["workers"] == summary["workers"]
+
+    def metric(name, **labels):
+        (value,) = [
+            sample.value
+            for family in text_string_to_metric_families(scraper.metrics)
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
+        return value
+
+    assert metric("gpubatch_blocks_done", job_id=job_id) == 3
+    mean = metric("gpubatch_stage_mean_seconds", worker="0", device="cpu", stage="kernel")
+    assert mean == summary["workers"]["0"]["kernel"]["mean"]
+    assert metric("gpubatch_copy_bytes_per_second", direction="host_to_device") == 0
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(page, tmp_path):
+    source = climate().rename(t=HOSTILE, lon="<b>lon")
+    source[HOSTILE].attrs |= {"units": "</p><script>window.hit=1</script>", "<i>note": HOSTILE}
+    axes = {"lat": {"to": {"start": -5, "stop": 60, "num": 40}}, "<b>lon": {"to": [12, 30, 44]}}
+    gpubatch.run(job_for(tmp_path, source, axes), report=tmp_path / "pages/report.html")
+    shutil.rmtree(tmp_path / "out.zarr")
+
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "pages/report.html").as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    sizes = page.eval_on_selector_all(
+        "img", "all => all.map(x => [x.naturalHeight, x.naturalWidth])"
+    )
+    assert sizes == [[7, 9], [40, 3]]
+    assert page.locator("script, b, i").count() == 0
+    text = page.inner_text("body")
+    for expected in (
+        HOSTILE,
+        "</p><script>",
+        "<b>lon",
+        "Bound by",
+        "6 \u00d7 40 \u00d7 3",
+        "num: 40",
+        "lat_bnds",
+    ):
+        assert expected in text
+
+
+def test_the_report_draws_one_axis_as_lines(page, tmp_path):
+    wave = np.exp(1j * np.arange(20.0)) * np.where(
+        np.arange(20) == 12, np.nan, np.sin(np.arange(20)) + 2
+    )
+    source = xr.Dataset({"v": (("n", "x"), wave[None])})
+    axes = {"x": {"to": {"start": 0, "stop": 19, "num": 77}}}
+    gpubatch.run(job_for(tmp_path, source, axes, method="cubic"), report=tmp_path / "r.html")
+    page.goto((tmp_path / "r.html").as_uri())
+    lengths = page.eval_on_selector_all("path", "all => all.map(x => x.getTotalLength())")
+    assert len(lengths) == 2
+    assert min(lengths) > 600
+
+
+@pytest.mark.parametrize("name", ["job.yaml", "in.zarr/report.html"])
+def test_a_bad_report_path_is_refused_before_the_run(tmp_path, name):
+    with pytest.raises(JobRefusedError, match="--report"):
+        gpubatch.run(job_for(tmp_path, climate()), report=tmp_path / name)
+    assert not (tmp_path / "out.zarr").exists()
