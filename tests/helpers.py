@@ -1,11 +1,15 @@
 import subprocess
 import sys
 import warnings
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 import yaml
+
+from gpubatch.cluster.local import LocalSite
+from gpubatch.job.cluster import Cluster
 
 ROOT = Path(__file__).parents[1]
 METHODS = ["nearest", "lower", "linear", "cosine", "cubic"]
@@ -50,6 +54,12 @@ def gpubatch_cli(*arguments, **options):
     return subprocess.run(
         command(*arguments), capture_output=True, text=True, timeout=240, **options
     )
+
+
+@contextmanager
+def local_client(**settings):
+    with ExitStack() as stack:
+        yield LocalSite(Cluster(device="cpu", **settings), stack).connect(None, [])
 
 
 def climate(times=6):

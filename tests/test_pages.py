@@ -14,14 +14,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import gpubatch
 from gpubatch.cluster.collector import Collector, ask_collector
-from gpubatch.cluster.hardware import Resources
-from gpubatch.cluster.local import local_client
+from gpubatch.cluster.session import Observer
 from gpubatch.errors import JobRefusedError
 from gpubatch.execution.worker import TIMINGS_TOPIC
 from gpubatch.job.loading import load_job
-from gpubatch.runner import Observer, run_job
+from gpubatch.runner import run_job
 from tests.cluster.test_collector import event
-from tests.helpers import climate, job_for
+from tests.helpers import climate, job_for, local_client
 
 HOSTILE = '<img src=x onerror="window.hit=1">$$x$$ {{ 7*7 }}'
 
@@ -53,7 +52,7 @@ def fetch(url):
 def test_the_tab_is_in_dasks_dashboard_and_live(page):
     from playwright.sync_api import expect
 
-    with local_client(Resources("cpu", 1, 1, 2**30)) as client:
+    with local_client() as client:
 
         def report(**keys):
             client.submit(lambda: get_worker().log_event(TIMINGS_TOPIC, event(**keys))).result()

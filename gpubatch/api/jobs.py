@@ -1,11 +1,31 @@
 """Jobs from Python."""
 
+import logging
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from gpubatch.cluster.hardware import Resources
+from gpubatch.cluster.session import Observer
 from gpubatch.job.loading import JobSource, load_job
-from gpubatch.runner import Observer, run_job
+from gpubatch.runner import run_job
+
+logger = logging.getLogger("gpubatch")
+
+
+class _Log(Observer):
+    _awaited = ""
+
+    def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
+        logger.info("Running %d blocks on %s; dashboard: %s", blocks, resources.device, dashboard)
+
+    def waiting(self, what: str) -> None:
+        if what != self._awaited:
+            self._awaited = what
+            logger.warning("Waiting for %s", what)
+
+    def refused(self, worker: str, problem: str) -> None:
+        logger.warning("Refused worker %s: %s", worker, problem)
 
 
 def run(
@@ -21,4 +41,4 @@ def run(
         gpubatch.errors.JobFailedError: The job failed while it was running.
     """
     page = None if report is None else Path(report)
-    return run_job(load_job(job), Observer(), overwrite=overwrite, report=page)
+    return run_job(load_job(job), _Log(), overwrite=overwrite, report=page)

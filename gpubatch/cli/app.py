@@ -15,6 +15,10 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in cluster.workers=4."),
 ]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier gpubatch output.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")
+]
 
 
 @app.callback()
@@ -25,12 +29,8 @@ def main() -> None:
 @app.command()
 def run(
     job_file: JobFile,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an earlier gpubatch output.")
-    ] = False,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")
-    ] = None,
+    overwrite: Overwrite = False,
+    report: Report = None,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -47,6 +47,39 @@ def run(
         with ProgressBar() as progress:
             summary = run_job(job, progress, overwrite=overwrite, report=report)
     (print_json if as_json else print_summary)(summary)
+
+
+@app.command()
+def submit(
+    job_file: JobFile,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the scripts.")] = False,
+    overwrite: Overwrite = False,
+    report: Report = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put a whole run in a batch queue, and return."""
+    with reporting_errors(as_json):
+        from gpubatch.job.loading import load_job
+
+        job = load_job(job_file, settings or ())
+
+        from gpubatch.cli.summary import print_submission
+        from gpubatch.submission import submit_job
+
+        submitted = submit_job(job, overwrite=overwrite, report=report, dry_run=dry_run)
+    (print_json if as_json else print_submission)(submitted)
+
+
+@app.command()
+def keys(folder: Path, as_json: AsJson = False) -> None:
+    """Write new TLS keys, cert.pem and key.pem, for a cluster that you start yourself."""
+    with reporting_errors(as_json):
+        from gpubatch.cluster.credentials import make_credentials
+
+        files = make_credentials(folder)
+    if as_json:
+        print_json(files)
 
 
 app.command()(bench)

@@ -28,8 +28,10 @@ def print_json(result: dict[str, Any]) -> None:
 
 @contextmanager
 def reporting_errors(as_json: bool) -> Iterator[None]:
-    # A queue ends a job with SIGTERM, which must tidy up as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A queue ends a job with SIGTERM, and a lost login with SIGHUP. Both tidy up as Ctrl-C does.
+    endings = [x for x in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(x) == signal.SIG_DFL]
+    for ending in endings:
+        signal.signal(ending, _interrupt)
     try:
         yield
     except (GpubatchError, KeyboardInterrupt) as error:
@@ -40,4 +42,10 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
             print_json({"error": message})
         raise typer.Exit(getattr(error, "exit_status", _INTERRUPTED)) from None
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # queues repeat it, which would cut the tidying short
+    raise KeyboardInterrupt

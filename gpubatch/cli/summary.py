@@ -1,4 +1,4 @@
-"""A finished run, for people."""
+"""A finished or submitted run, for people."""
 
 from typing import Any
 
@@ -30,3 +30,16 @@ def print_summary(summary: dict[str, Any]) -> None:
         means = [duration(worker[stage]["mean"]) for stage in STAGES]
         table.add_row(name, worker["device"], str(worker["write"]["count"]), *means)
     out.print(table)
+
+
+def print_submission(submitted: dict[str, Any]) -> None:
+    if "scripts" in submitted:
+        print("\n".join(f"# The {role}'s script\n{x}" for role, x in submitted["scripts"].items()))
+        return
+    print(
+        f"Submitted job {submitted['job_id']}\n"
+        f"Log: {submitted['log']}\n"
+        f"Once it runs, open {submitted['dashboard']} through this tunnel:\n"
+        f"  {submitted['tunnel']}\n"
+        f"NODE is in the log, and `{submitted['find_node']}` shows it."
+    )

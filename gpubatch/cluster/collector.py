@@ -6,7 +6,7 @@ from typing import Any
 from distributed import Client, SchedulerPlugin
 
 from gpubatch.cluster import dashboard, metrics
-from gpubatch.execution.worker import TIMINGS_TOPIC
+from gpubatch.execution.worker import ADMISSIONS_TOPIC, TIMINGS_TOPIC
 from gpubatch.timing.ledger import Ledger
 
 NAME = "gpubatch-collector"
@@ -23,6 +23,7 @@ class Collector(SchedulerPlugin):
         self._jobs: dict[str, Ledger] = {}
         self._owners: dict[str, str] = {}  # each running job's client
         self._names: dict[str, str] = {}  # of workers, by address
+        self._admissions: dict[str, dict[str, tuple[str, str | None]]] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -41,10 +42,12 @@ class Collector(SchedulerPlugin):
             for key in finished[:-FINISHED_JOBS_KEPT]:
                 del self._jobs[key]
             self._jobs[job_id], self._owners[job_id] = Ledger(label, blocks), client
+            self._admissions[job_id] = {}
 
     def end(self, job_id: str) -> dict[str, Any]:
         with self._lock:
             self._owners.pop(job_id, None)
+            self._admissions.pop(job_id, None)
             self._jobs[job_id].end()
             return self._jobs[job_id].as_dict()
 
@@ -59,11 +62,21 @@ class Collector(SchedulerPlugin):
         with self._lock:
             return {key: job.as_dict() for key, job in self._jobs.items()}
 
+    def roster(self, job_id: str) -> dict[str, tuple[bool, str | None]]:
+        """Of each worker offered the job: whether it is connected, and why it was refused."""
+        with self._lock:
+            admissions = self._admissions[job_id].items()
+            return {name: (address in self._names, why) for name, (address, why) in admissions}
+
     def log_event(self, topic: str, msg: Any) -> None:
         with self._lock:
-            if topic == TIMINGS_TOPIC and (job := self._jobs.get(msg["job"])):
-                self._names[msg["worker"]] = msg["name"]
-                job.add_block(msg["name"], msg["device"], msg["laps"])
+            if topic not in (TIMINGS_TOPIC, ADMISSIONS_TOPIC) or msg["job"] not in self._owners:
+                return
+            self._names[msg["worker"]] = msg["name"]
+            if topic == TIMINGS_TOPIC:
+                self._jobs[msg["job"]].add_block(msg["name"], msg["device"], msg["laps"])
+            else:
+                self._admissions[msg["job"]][msg["name"]] = msg["worker"], msg["problem"]
 
     def remove_worker(self, scheduler: Any, worker: str, **_details: Any) -> None:
         with self._lock:
@@ -72,9 +85,12 @@ class Collector(SchedulerPlugin):
                     job.lose_worker(name)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
+        """A driver that was killed must not leave its job on the workers."""
         with self._lock:
             for job_id in [key for key, owner in self._owners.items() if owner == client]:
                 self.end(job_id)
+                if job_id in scheduler.worker_plugins:
+                    scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, job_id)
 
 
 def ask_collector(client: Client, method: str, *arguments: Any) -> Any:

@@ -8,7 +8,7 @@ import subprocess
 from typing import NamedTuple
 
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.schema import Cluster
+from gpubatch.job.cluster import Cluster
 
 logger = logging.getLogger(__name__)
 

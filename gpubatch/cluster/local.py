@@ -1,54 +1,73 @@
 """Clusters on this machine. Whoever reaches a Dask port can run code, so none is left open."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import inspect
+import re
+import time
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-import dask
 from distributed import Client, LocalCluster, Security
 from distributed.comm import inproc
 
-from gpubatch.cluster.hardware import Resources
+from gpubatch.cluster.hardware import local_resources, visible_gpus
+from gpubatch.cluster.site import LOOPBACK, QUIET, Roster, Site, check_options, working
+from gpubatch.errors import JobFailedError
+from gpubatch.job.cluster import Cluster
 
-LOOPBACK = "127.0.0.1"
-DASHBOARD_PORT = 8787
-
-_CONFIG = {
-    # The nanny's default makes every freed buffer go back to the system, halving throughput.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-}
-
-
-@contextmanager
-def local_client(resources: Resources) -> Iterator[Client]:
-    with dask.config.set(_CONFIG):
-        with warnings.catch_warnings():
-            # Dask takes another port, and the run shows which.
-            warnings.filterwarnings("ignore", "Port .* is already in use")
-            cluster = _start(resources)
-        with cluster, Client(cluster, set_as_default=False) as client:
-            yield client
+_WORKER_OPTIONS = ("local_directory", "memory_limit", "death_timeout", "scheduler_port")
+# Options that would run code, open a port without TLS, or contradict the job's own keys.
+_WITHHELD = re.compile(r"self|kwargs|pre.*|protocol|enable_(?!cudf).*|.*worker.*|CUDA.*")
+_RESTART_SECONDS = 60
 
 
-def _start(resources: Resources) -> Any:
-    options: dict[str, Any] = {
-        "n_workers": resources.workers,
-        "threads_per_worker": resources.threads,
-        # Blocks are sized to fit. Dask's own limit could only pause a worker, for good.
-        "memory_limit": 0,
-        "dashboard_address": f"{LOOPBACK}:{DASHBOARD_PORT}",
-        "worker_dashboard_address": f"{LOOPBACK}:0",
-        "silence_logs": logging.CRITICAL,
-    }
-    if resources.device == "cpu" and resources.workers == 1:
-        # In this process and with no port. The address is only a name, so none is looked up.
-        inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
-        return LocalCluster(processes=False, **options)
-    options |= {"host": LOOPBACK, "security": Security.temporary()}
-    if resources.device == "cpu":
-        return LocalCluster(**options)
-    from dask_cuda import LocalCUDACluster
+class LocalSite(Site):
+    def __init__(self, settings: Cluster, stack: ExitStack) -> None:
+        super().__init__(stack)
+        self._settings = settings
+        self.resources = local_resources(settings)
+        self.device = self.resources.device
+        self._last_worked = time.monotonic()
+        self._cluster_class: Any = LocalCluster
+        extra = []
+        if self.device == "cuda":
+            from dask_cuda import LocalCUDACluster
 
-    return LocalCUDACluster(**options)
+            self._cluster_class = LocalCUDACluster
+            names = inspect.signature(LocalCUDACluster.__init__).parameters
+            extra = [name for name in names if not _WITHHELD.fullmatch(name)]
+        check_options(settings.options, {*_WORKER_OPTIONS, *extra})
+
+    def connect(self, workshop: Path, paths: list[str]) -> Client:
+        options: dict[str, Any] = {
+            # Blocks are sized to fit. Dask's own limit could only pause a worker, for good.
+            "memory_limit": 0,
+            **self._settings.options,
+            "n_workers": self.resources.workers,
+            "threads_per_worker": self.resources.threads,
+            "dashboard_address": self._settings.dashboard,
+            "worker_dashboard_address": f"{LOOPBACK}:0",
+            "silence_logs": QUIET,
+        }
+        if self.device == "cpu" and self.resources.workers == 1:
+            # In this process and with no port. The address is only a name, so none is looked up.
+            inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
+            options |= {"processes": False, "protocol": "inproc://", "scheduler_port": 0}
+        else:
+            options |= {"host": LOOPBACK, "security": Security.temporary()}
+        if self.device == "cuda":
+            options["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus())
+        client = self._own_client(lambda: self._cluster_class(**options))
+        self._last_worked = time.monotonic()
+        return client
+
+    def tend(self, roster: Roster) -> str | None:
+        if working(roster):
+            self._last_worked = time.monotonic()
+            return None
+        problems = [x.problem for x in roster.values() if x.problem]
+        if len(problems) == self.resources.workers:
+            raise JobFailedError(f"no worker is fit for the job: {problems[0]}")
+        if time.monotonic() - self._last_worked > _RESTART_SECONDS:
+            raise JobFailedError("every worker has died, and none came back")
+        return "a worker to restart"

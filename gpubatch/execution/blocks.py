@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from distributed import Reschedule
 from numpy.typing import NDArray
 
 from gpubatch.errors import GpubatchError, JobFailedError
@@ -43,6 +44,8 @@ class BlockProcessor:
         self._kept: dict[Any, tuple[NDArray[Any], Any]] = {}
         self._lock = threading.Lock()
         self._threads = threading.local()
+        self._writes = threading.Condition()
+        self._writers, self._stopped = 0, False
 
     def read(self, name: str, region: Region) -> NDArray[Any]:
         """A region of a variable's values, in this thread's buffer."""
@@ -68,10 +71,33 @@ class BlockProcessor:
             lane.interpolate(
                 prepared.kernel, values, _by_axis(prepared.shared_on_device | own), out
             )
-        with _naming_failures("write", name, region), lane.watch.lap("write", out.nbytes):
+        with (
+            self._writing(),
+            _naming_failures("write", name, region),
+            lane.watch.lap("write", out.nbytes),
+        ):
             target[region] = out
         laps: list[Lap] = lane.watch.collect()
         return laps
+
+    def stop_writing(self) -> None:
+        """Return once no write is in flight and none can start."""
+        with self._writes:
+            self._stopped = True
+            self._writes.wait_for(lambda: not self._writers)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._writes:
+            if self._stopped:
+                raise Reschedule  # to a worker that is not closing, if the job goes on
+            self._writers += 1
+        try:
+            yield
+        finally:
+            with self._writes:
+                self._writers -= 1
+                self._writes.notify_all()
 
     def _prepare(self, name: str, region: Region) -> _Prepared:
         field = self._assignments[name].plan.field

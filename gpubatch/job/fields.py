@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    PlainSerializer,
     PlainValidator,
     ValidationInfo,
     model_validator,
@@ -108,7 +109,7 @@ def _byte_count(value: object) -> int:
 
 Number = Annotated[int | float, PlainValidator(parse_number)]
 Finite = Annotated[int | float, PlainValidator(_finite)]
-ByteCount = Annotated[int, PlainValidator(_byte_count)]
+ByteCount = Annotated[int, PlainValidator(_byte_count), PlainSerializer(lambda x: f"{x}B")]
 Location = Annotated[
     str,
     BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path),

@@ -63,6 +63,12 @@ def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
         raise JobRefusedError("\n  ".join([f"{name} is not valid:", *problems])) from None
 
 
+def dump_job(job: Job) -> str:
+    """YAML that loads as the same job from any folder."""
+    keys = job.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
 def _parse(text: str | bytes, name: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)

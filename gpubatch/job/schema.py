@@ -14,9 +14,9 @@ from pydantic import (
     field_validator,
 )
 
+from gpubatch.job.cluster import Cluster
 from gpubatch.job.fields import (
     SAMPLE_PREFIX,
-    ByteCount,
     Location,
     Number,
     Section,
@@ -105,16 +105,6 @@ class Output(Section):
         if path.startswith(SAMPLE_PREFIX):
             raise ValueError(f"{brief(path)} names a sample, which can only be read")
         return path
-
-
-class Cluster(Section):
-    unsupported = ("address", "walltime")
-
-    kind: Annotated[str, one_of("local", unsupported=("slurm", "pbs", "lsf", "sge"))] = "local"
-    device: Annotated[Literal["auto", "cpu", "cuda"], one_of("auto", "cpu", "cuda")] = "auto"
-    workers: PositiveInt | None = None
-    threads: PositiveInt | None = None
-    memory: ByteCount | None = None
 
 
 class Job(Section):

@@ -13,6 +13,8 @@ MIN_CHUNK_BYTES = 4 * 2**20
 MAX_CHUNK_BYTES = 32 * 2**20
 MAX_CHUNK_INPUT_BYTES = 64 * 2**20  # what one output chunk may need read, however small it is
 MIN_BLOCK_BYTES = 16 * 2**20  # read and written; in less, a task's overhead shows
+# One scheduler hands out every block. Growing them with the cluster keeps its load the same.
+BLOCK_BYTES_PER_THREAD = 2**20
 # An array's buffer, the codec's own copy of it, and its compressed form.
 _COPIES_IN_FLIGHT = 3
 
@@ -88,7 +90,8 @@ def choose_block(work: Workload, chunks: Shape, memory: int, threads: int) -> Sh
         return work.memory(block) <= memory and count_blocks(whole, block) >= threads
 
     def worth_a_task(block: Shape) -> bool:
-        return work.input_bytes(block) + work.output_bytes(block) >= MIN_BLOCK_BYTES
+        enough = max(MIN_BLOCK_BYTES, BLOCK_BYTES_PER_THREAD * threads)
+        return work.input_bytes(block) + work.output_bytes(block) >= enough
 
     block = _shrink(covering, unit, work.batch, allowed)
     return _grow(block, whole, work.batch, worth_a_task, allowed)

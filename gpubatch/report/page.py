@@ -4,10 +4,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 import gpubatch
 from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.job.loading import dump_job
 from gpubatch.job.schema import Job
 from gpubatch.labels.contents import Contents
 from gpubatch.pages.rendering import render
@@ -32,8 +31,11 @@ def check_report_path(path: Path, stores: list[Path]) -> None:
 
 def write_report(path: Path, job: Job, contents: Contents, summary: dict[str, Any]) -> None:
     result = open_dataset(summary["output"], "output.path")
+    # Setup lines are where people export tokens, and a report is made to be passed on.
+    if job.cluster.setup:
+        cluster = job.cluster.model_copy(update={"setup": ["(not shown)"]})
+        job = job.model_copy(update={"cluster": cluster})
     drawn = [field for field in contents.fields if all(field.shape)][:_MOST_COMPARISONS]
-    settings = job.model_dump(by_alias=True, exclude_none=True, warnings=False)
     page = render(
         "report.html",
         job=summary,
@@ -41,9 +43,7 @@ def write_report(path: Path, job: Job, contents: Contents, summary: dict[str, An
         when=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         comparisons=[compare(x.name, x.batch_dims, contents.source, result) for x in drawn],
         attributes={field.name: field.attrs for field in contents.fields},
-        settings=yaml.safe_dump(
-            settings, sort_keys=False, allow_unicode=True, default_flow_style=None
-        ),
+        settings=dump_job(job),
     )
     try:
         path.write_text(page, encoding="utf-8")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from gpubatch.labels.variable import Dataset, Variable
 
-_MOST_PIXELS = 600  # along a side
+_MOST_PIXELS, _FEWEST_PIXELS = 800, 100  # along a side
 _LINE_BOX = (600, 300)
 # Dark to light, so that it reads in grey and without full colour vision.
 _RAMP = np.array([(30, 20, 80), (40, 100, 160), (50, 170, 150), (190, 215, 90), (255, 245, 170)])
@@ -56,7 +56,9 @@ def compare(name: str, batch: list[str], source: Dataset, result: Dataset) -> Co
 def _first_slice(variable: Variable, batch: list[str], home: Dataset) -> _Slice:
     sizes = {dim: size for dim, size in variable.sizes.items() if dim not in batch}
     shown = ([dim for dim, size in sizes.items() if size > 1] or list(sizes))[-2:]
-    steps = {dim: slice(None, None, -(-sizes[dim] // _MOST_PIXELS)) for dim in shown}
+    # One step keeps the shape true, unless that would leave too little of a short side.
+    step = max((-(-sizes[dim] // _MOST_PIXELS) for dim in shown), default=1)
+    steps = {dim: slice(None, None, min(step, sizes[dim] // _FEWEST_PIXELS or 1)) for dim in shown}
     values = np.atleast_1d(variable.read(tuple(steps.get(dim, 0) for dim in variable.dims)))
     values = (np.abs(values) if values.dtype.kind == "c" else values).astype(np.float64)
     coordinate = home.coordinate(shown[0]) if shown else None

@@ -2,16 +2,16 @@ import pickle
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from distributed import get_worker
 
 from gpubatch.cluster.collector import FINISHED_JOBS_KEPT, Collector, ask_collector
-from gpubatch.cluster.hardware import Resources
-from gpubatch.cluster.local import local_client
 from gpubatch.execution.worker import TIMINGS_TOPIC
 from gpubatch.timing.stopwatch import COPIES
 from gpubatch.timing.wording import findings
+from tests.helpers import local_client
 
 
 def event(job="a", name="0", device="cpu", **seconds):
@@ -71,7 +71,7 @@ def test_jobs_are_kept_apart_and_can_be_cleared(collector):
     collector.log_event(TIMINGS_TOPIC, event("a", read=2))
     collector.log_event(TIMINGS_TOPIC, event("b", read=5))
     assert [job["workers"]["0"]["read"]["mean"] for job in collector.jobs().values()] == [2, 5]
-    collector.remove_client(None, "other client")
+    collector.remove_client(SimpleNamespace(worker_plugins={}), "other client")
     assert [job["progress"]["running"] for job in collector.jobs().values()] == [True, False]
     collector.clear()
     (job,) = collector.jobs().values()
@@ -110,7 +110,7 @@ def test_time_left_follows_the_pace(collector, monkeypatch):
 
 
 def test_a_worker_that_dies_keeps_its_row():
-    with local_client(Resources("cpu", 1, 1, 2**30)) as client:
+    with local_client() as client:
         client.register_plugin(Collector())
         ask_collector(client, "begin", "a", "job", 5, client.id)
         client.submit(lambda: get_worker().log_event(TIMINGS_TOPIC, event(read=7))).result()

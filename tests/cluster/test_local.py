@@ -6,11 +6,12 @@ import pytest
 from distributed import Client, Security
 
 from gpubatch.cluster import hardware
-from gpubatch.cluster.hardware import Resources, local_resources, visible_gpus
-from gpubatch.cluster.local import local_client
+from gpubatch.cluster.hardware import local_resources, visible_gpus
+from gpubatch.cluster.local import LocalSite
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.schema import Cluster
+from gpubatch.job.cluster import Cluster
 from tests import standin
+from tests.helpers import local_client
 
 
 def listeners():
@@ -21,19 +22,19 @@ def listeners():
 
 def test_the_embedded_cluster_opens_only_loopback_pages():
     before = listeners()
-    with local_client(Resources("cpu", 1, 2, 2**30)) as client:
+    with local_client() as client:
         assert client.scheduler.address.startswith("inproc://")
         assert {address.ip for address in listeners() - before} == {"127.0.0.1"}
         with urllib.request.urlopen(client.dashboard_link) as page:
             assert b"Dask" in page.read()
-        with local_client(Resources("cpu", 1, 1, 2**30)) as second:
+        with local_client() as second:
             assert second.dashboard_link != client.dashboard_link
     assert listeners() == before
 
 
 def test_worker_processes_are_on_loopback_behind_tls():
     before = listeners()
-    with local_client(Resources("cpu", 2, 1, 2**30)) as client:
+    with local_client(workers=2) as client:
         assert {address.ip for address in listeners() - before} == {"127.0.0.1"}
         address = client.scheduler.address
         assert all(x.startswith("tls://") for x in (address, *client.nthreads()))
@@ -86,3 +87,11 @@ def test_cuda_never_falls_back(gpus, monkeypatch, caplog):
         local_resources(Cluster(device="cuda"))
     assert local_resources(Cluster()).device == "cpu"
     assert "pip install" in caplog.text
+
+
+@pytest.mark.parametrize("option", ["preload", "pre_import", "security", "protocol", "host", "env"])
+def test_options_cannot_run_code_or_open_ports(gpus, option):
+    pytest.importorskip("dask_cuda")
+    gpus(1)
+    with pytest.raises(JobRefusedError, match=f"'{option}' cannot be passed"):
+        LocalSite(Cluster(options={option: "x"}), None)

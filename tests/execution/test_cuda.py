@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpubatch
-from gpubatch.execution import worker
+from gpubatch.execution import admission
 from tests.helpers import (
     assert_to_rounding,
     climate,
@@ -47,7 +47,7 @@ def run_in_process(tmp_path, source, expected, monkeypatch):
     def run():
         from gpubatch.execution.cuda import CudaDevice
 
-        monkeypatch.setattr(worker, "open_device", lambda kind: CudaDevice())
+        monkeypatch.setattr(admission, "open_device", lambda kind: CudaDevice())
         summary = gpubatch.run(job_for(tmp_path, source, AXES, **BLOCKS))
         check(summary, expected)
 

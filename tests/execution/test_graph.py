@@ -4,8 +4,7 @@ import numpy as np
 import xarray as xr
 
 import gpubatch
-from gpubatch import runner
-from gpubatch.cluster import feeding
+from gpubatch.cluster import feeding, session
 from tests.helpers import assert_to_rounding, job_for, load
 
 
@@ -14,19 +13,18 @@ def test_each_block_is_one_small_task_and_no_data_meets_the_scheduler(tmp_path, 
     source = xr.Dataset({"v": (("t", "y", "x"), values), "field": (("j", "i"), field)})
     seen = {"waves": [], "held": []}
 
-    def watched(client, waves, size, done):
+    def watched(client, waves, size, workers):
         scheduler = client.cluster.scheduler
         seen["plugins"] = sum(map(len, scheduler.worker_plugins.values()))
 
-        def counted(blocks):
+        recorded = (seen["waves"].append(wave) or wave for wave in waves)
+        for done in feeding.run_waves(client, recorded, size, workers):
             seen["held"].append(len(scheduler.tasks))
-            done(blocks)
-
-        feeding.run_waves(client, (seen["waves"].append(w) or w for w in waves), size, counted)
+            yield done
         seen["tasks"] = sum(p.state_counts["processing"] for p in scheduler.task_prefixes.values())
 
-    monkeypatch.setattr(runner, "run_waves", watched)
-    monkeypatch.setattr(runner, "wave_size", lambda threads: 4)
+    monkeypatch.setattr(session, "run_waves", watched)
+    monkeypatch.setattr(session, "wave_size", lambda threads: 4)
     axes = {"y": {"to": "field"}, "x": {"to": "field"}}
     job = job_for(tmp_path, source, axes, output={"chunks": {"t": 1}}, cluster={"threads": 40})
     summary = gpubatch.run(job)

@@ -1,9 +1,10 @@
 import pytest
 
 import gpubatch
+from gpubatch.cluster.session import Observer
 from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.job.loading import load_job
-from gpubatch.runner import Observer, run_job
+from gpubatch.runner import run_job
 from tests.helpers import climate, job_for, load, save
 
 

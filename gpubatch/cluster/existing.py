@@ -1,0 +1,141 @@
+"""A scheduler that someone else started. Its workers are checked, and never closed."""
+
+import pkgutil
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, Security
+
+import gpubatch
+from gpubatch.cluster.hardware import Resources
+from gpubatch.cluster.site import Roster, Site, working
+from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.execution.admission import device_of, why_unfit
+from gpubatch.job.cluster import Cluster
+
+_CONNECT_SECONDS = 20
+_RETURN_SECONDS = 120
+_SHARE_OF_LIMIT = 0.6  # Dask pauses a worker at 0.8
+_MEMORY_PER_THREAD = 2**30  # where a worker has no limit
+_MOST_NAMED = 5
+# A function of the standard library, so that it can be asked of a process that lacks gpubatch.
+_ASK_VERSION = (pkgutil.resolve_name, "gpubatch:__version__")
+
+
+class ExistingSite(Site):
+    owns_workers = False
+
+    def __init__(self, settings: Cluster, stack: ExitStack, waiting: Callable[[str], None]) -> None:
+        super().__init__(stack)
+        self.device = settings.device
+        self._client: Client = stack.enter_context(_connect(settings))
+        self._last_worked = time.monotonic()
+        self._check_scheduler()
+
+        wanted = settings.workers or 1
+        while (present := len(self._client.nthreads())) < wanted:
+            waiting(f"{wanted - present} of {wanted} workers to join the scheduler")
+            time.sleep(0.5)
+        self._workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        versions = self._ask(*_ASK_VERSION)
+        self._refuse({address: _version_problem(x) for address, x in versions.items()})
+        self._choose_workers(settings)
+
+    def connect(self, workshop: Path, paths: list[str]) -> Client:
+        self._refuse(self._ask(why_unfit, self.device, paths))
+        return self._client
+
+    def tend(self, roster: Roster) -> str | None:
+        if set(working(roster)) & set(self.allowed_workers or ()):
+            self._last_worked = time.monotonic()
+            return None
+        if time.monotonic() - self._last_worked > _RETURN_SECONDS:
+            raise JobFailedError("every worker that the job began with has left the scheduler")
+        return "one of the job's workers to come back"
+
+    def _check_scheduler(self) -> None:
+        try:
+            version: Any = self._client.run_on_scheduler(*_ASK_VERSION)
+        except ImportError as error:
+            version = error
+        if problem := _version_problem(version):
+            raise JobRefusedError(f"the scheduler cannot run this job: {problem}")
+
+    def _choose_workers(self, settings: Cluster) -> None:
+        devices = self._ask(device_of, "auto")
+        if settings.device == "cuda":
+            self._workers = {x: info for x, info in self._workers.items() if devices[x] == "cuda"}
+            if not self._workers:
+                raise JobRefusedError(
+                    "cluster.device is cuda, but the scheduler has no dask-cuda worker. "
+                    "Start one with `dask cuda worker`, or set the device to auto."
+                )
+        kinds = {"cpu" if settings.device == "cpu" else devices[x] for x in self._workers}
+        infos = self._workers.values()
+        self.allowed_workers = [str(info["name"]) for info in infos]
+        threads = max(1, round(sum(info["nthreads"] for info in infos) / len(infos)))
+        per_thread = min(
+            (settings.memory or _SHARE_OF_LIMIT * (info["memory_limit"] or 0)) / info["nthreads"]
+            or _MEMORY_PER_THREAD
+            for info in infos
+        )
+        device = kinds.pop() if len(kinds) == 1 else "cpu and cuda"
+        self.resources = Resources(device, len(infos), threads, int(per_thread * threads))
+
+    def _ask(self, function: Any, *arguments: Any) -> dict[str, Any]:
+        workers = list(self._workers)
+        answers: dict[str, Any] = self._client.run(
+            function, *arguments, workers=workers, on_error="return"
+        )
+        return answers
+
+    def _refuse(self, problems: dict[str, Any]) -> None:
+        lines = [f"{self._workers[x]['name']}: {why}" for x, why in problems.items() if why]
+        if lines:
+            heading = f"{len(lines)} of {len(problems)} workers cannot run this job:"
+            raise JobRefusedError("\n  ".join([heading, *lines[:_MOST_NAMED]]))
+
+
+def _version_problem(version: object) -> str | None:
+    if isinstance(version, ImportError):
+        return f"gpubatch is not installed there; install version {gpubatch.__version__}"
+    if isinstance(version, BaseException):
+        return f"it could not be asked: {version}"
+    if version != gpubatch.__version__:
+        return f"it has gpubatch {version}; install version {gpubatch.__version__}, as here"
+    return None
+
+
+def _connect(settings: Cluster) -> Client:
+    files = {"scheduler_file": settings.scheduler_file}
+    security = None
+    if tls := settings.tls:
+        files |= {f"tls.{key}": path for key, path in tls.model_dump().items()}
+        security = Security(
+            require_encryption=True,
+            tls_ca_file=tls.ca_file,
+            tls_client_cert=tls.cert,
+            tls_client_key=tls.key,
+        )
+    for key, path in files.items():
+        if path and not Path(path).is_file():
+            raise JobRefusedError(f"cluster.{key}: {path} does not exist")
+    address = settings.address
+    if address and tls and "://" not in address:
+        address = f"tls://{address}"
+    try:
+        return Client(
+            address,
+            scheduler_file=settings.scheduler_file,
+            security=security,
+            timeout=_CONNECT_SECONDS,
+            set_as_default=False,
+        )
+    except (OSError, RuntimeError, ValueError, TypeError) as error:
+        raise JobRefusedError(
+            f"cannot connect to the scheduler at {address or settings.scheduler_file}: {error}. "
+            "Check that it is running, and that cluster.tls has its keys if it uses TLS."
+        ) from None

@@ -1,0 +1,66 @@
+"""Puts a whole run, its driver included, in a queue."""
+
+import getpass
+import secrets
+import shlex
+import socket
+from pathlib import Path
+from typing import Any
+
+from gpubatch.cluster.queues.commands import Queue
+from gpubatch.cluster.queues.dialects import DIALECTS
+from gpubatch.cluster.queues.scripts import driver_script, queue_resources, worker_script
+from gpubatch.cluster.queues.workers import logs_folder
+from gpubatch.cluster.site import LOOPBACK
+from gpubatch.errors import JobRefusedError
+from gpubatch.job.cluster import QUEUES
+from gpubatch.job.loading import dump_job
+from gpubatch.job.schema import Job
+from gpubatch.preparation import check_targets, plan_job, read_contents
+from gpubatch.storage.destination import workshop_beside
+
+_PORTS = range(20000, 30000)
+
+
+def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool) -> dict[str, Any]:
+    """A dry run gives the scripts, and reads and writes nothing."""
+    if job.cluster.kind not in QUEUES:
+        raise JobRefusedError(
+            f"submit needs a queue: set cluster.kind to one of {', '.join(QUEUES)}, or use `run`"
+        )
+    resources, output = queue_resources(job.cluster), Path(job.output.path)
+    if "dashboard" not in job.cluster.model_fields_set:
+        # The tunnel is printed before the driver starts, so its port should be one that is free.
+        dashboard = {"dashboard": f"{LOOPBACK}:{secrets.choice(_PORTS)}"}
+        job = job.model_copy(update={"cluster": job.cluster.model_copy(update=dashboard)})
+    port = job.cluster.dashboard.rpartition(":")[2]
+    login = f"{getpass.getuser()}@{socket.gethostname()}"
+    tunnel = ["ssh", "-N", "-L", f"{port}:{LOOPBACK}:{port}", "-J", login, "-l", getpass.getuser()]
+
+    logs = logs_folder(output)
+    log = logs / f"gpubatch-{secrets.token_hex(3)}-driver.log"
+    snapshot = log.with_suffix(".yaml")  # the job file may be edited while the job waits
+    arguments = [str(snapshot), *["--overwrite"] * overwrite]
+    arguments += ["--report", str(report.absolute())] if report else []
+    script = driver_script(job.cluster, log, arguments, tunnel)
+    if dry_run:
+        keys = output.with_name(f"{output.name}.partial-RUN") / "keys"
+        worker = worker_script(
+            job.cluster, "0", logs / "gpubatch-RUN-0.log", "tls://DRIVER:PORT", keys
+        )
+        return {"scripts": {"driver": script, "worker": worker}}
+
+    queue = Queue(job.cluster.kind)
+    check_targets(job, overwrite=overwrite, report=report)
+    with workshop_beside(output) as workshop:
+        plan_job(job, read_contents(job, workshop), resources)
+    logs.mkdir(parents=True, exist_ok=True)
+    snapshot.write_text(dump_job(job), encoding="utf-8")
+    job_id = queue.submit(script, logs)
+    return {
+        "job_id": job_id,
+        "log": str(log),
+        "tunnel": shlex.join([*tunnel, "NODE"]),
+        "find_node": DIALECTS[job.cluster.kind].find_node.format(job_id),
+        "dashboard": f"http://{LOOPBACK}:{port}/gpubatch",
+    }
