@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import warnings
@@ -5,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 import xarray as xr
 import yaml
 
@@ -101,3 +103,8 @@ def interpolated(folder, source, axes=REGRID, **keys):
     import gpubatch
 
     return load(gpubatch.run(job_for(folder, source, axes, **keys), overwrite=True)["output"])
+
+
+def skip_without_tool(reason):
+    """CI installs every tool, and sets REQUIRE_TOOLS so that a missing one cannot go unnoticed."""
+    (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(reason)

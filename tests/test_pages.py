@@ -20,7 +20,7 @@ from gpubatch.execution.worker import TIMINGS_TOPIC
 from gpubatch.job.loading import load_job
 from gpubatch.runner import run_job
 from tests.cluster.test_collector import event
-from tests.helpers import climate, job_for, local_client
+from tests.helpers import climate, job_for, local_client, skip_without_tool
 
 HOSTILE = '<img src=x onerror="window.hit=1">$$x$$ {{ 7*7 }}'
 
@@ -28,7 +28,7 @@ HOSTILE = '<img src=x onerror="window.hit=1">$$x$$ {{ 7*7 }}'
 @pytest.fixture
 def page(request):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
+        skip_without_tool("there is no chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

@@ -15,11 +15,13 @@ from gpubatch.errors import JobFailedError, JobRefusedError, suggest
 
 LOOPBACK = "127.0.0.1"
 
-_CONFIG = {
+DASK_CONFIG = {
     # The nanny's default makes every freed buffer go back to the system, halving throughput.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # A worker that reaches its wall time counts against every block that it held.
     "distributed.scheduler.allowed-failures": 10,
+    # The dashboard's default keeps a record of 100,000 tasks.
+    "distributed.scheduler.dashboard.tasks.task-stream-length": 2000,
 }
 QUIET = logging.CRITICAL  # failures reach the user as one message, not as Dask's tracebacks
 
@@ -54,7 +56,7 @@ class Site:
         raise NotImplementedError
 
     def _own_client(self, start: Callable[[], Any]) -> Client:
-        self._stack.enter_context(dask.config.set(_CONFIG))
+        self._stack.enter_context(dask.config.set(DASK_CONFIG))
         with warnings.catch_warnings():
             # Dask takes another port, and the run shows which.
             warnings.filterwarnings("ignore", "Port .* is already in use")

@@ -14,7 +14,7 @@ MAX_CHUNK_BYTES = 32 * 2**20
 MAX_CHUNK_INPUT_BYTES = 64 * 2**20  # what one output chunk may need read, however small it is
 MIN_BLOCK_BYTES = 16 * 2**20  # read and written; in less, a task's overhead shows
 # One scheduler hands out every block. Growing them with the cluster keeps its load the same.
-BLOCK_BYTES_PER_THREAD = 2**20
+BLOCK_BYTES_PER_THREAD = 2 * 2**20
 # An array's buffer, the codec's own copy of it, and its compressed form.
 _COPIES_IN_FLIGHT = 3
 

@@ -22,7 +22,15 @@ from gpubatch.errors import JobRefusedError
 from gpubatch.storage.samples import ridges
 from tests import standin
 from tests.cluster.slurm import background, free_port, wait_until
-from tests.helpers import ROOT, assert_to_rounding, climate, job_for, load, local_client
+from tests.helpers import (
+    ROOT,
+    assert_to_rounding,
+    climate,
+    job_for,
+    load,
+    local_client,
+    skip_without_tool,
+)
 
 pytestmark = pytest.mark.xdist_group("compose")
 
@@ -90,7 +98,7 @@ def compose(tmp_path_factory):
 
 def test_the_file_is_valid_and_publishes_only_the_dashboard():
     if not shutil.which("docker-compose"):
-        pytest.skip("there is no docker-compose on PATH")
+        skip_without_tool("there is no docker-compose on PATH")
     command = ["docker-compose", "--profile=*", "config", "--format=json"]
     services = json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
     ports = [port for service in services.values() for port in service.get("ports", [])]

@@ -1,7 +1,6 @@
 """Jobs through a real Slurm."""
 
 import json
-import os
 import signal
 import stat
 import subprocess
@@ -16,7 +15,16 @@ import xarray as xr
 import gpubatch
 from tests import standin
 from tests.cluster.slurm import background, running_slurm, wait_until, why_unavailable
-from tests.helpers import assert_to_rounding, command, gpubatch_cli, job_for, load, save, write_job
+from tests.helpers import (
+    assert_to_rounding,
+    command,
+    gpubatch_cli,
+    job_for,
+    load,
+    save,
+    skip_without_tool,
+    write_job,
+)
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -28,9 +36,7 @@ QUEUE = {"kind": "slurm", "walltime": "00:10:00", "interface": "lo", "threads": 
 @pytest.fixture(scope="module")
 def daemons():
     if reason := why_unavailable():
-        if os.environ.get("REQUIRE_SLURM"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        skip_without_tool(reason)
     # Not pytest's folder: munged wants one that all can enter, and a short path for its socket.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)

@@ -12,7 +12,7 @@ from gpubatch.errors import JobRefusedError
 from gpubatch.job.cluster import Cluster
 
 DEFAULT_THREADS = 4
-DEFAULT_MEMORY_PER_THREAD = 4 * 2**30
+_MEMORY_PER_THREAD = {"auto": 4 * 2**30, "cpu": 4 * 2**30, "cuda": 8 * 2**30}
 _PYTHON_MEMORY = 2**30  # the queue's limit covers the interpreter and its libraries too
 _DRIVER_CORES = 2
 _DEATH_SECONDS = 120  # a worker that finds no scheduler for this long gives its node back
@@ -63,7 +63,7 @@ def driver_script(settings: Cluster, log: Path, arguments: list[str], tunnel: li
 
 def _worker_size(settings: Cluster) -> tuple[int, int]:
     threads = settings.threads or DEFAULT_THREADS
-    return threads, settings.memory or threads * DEFAULT_MEMORY_PER_THREAD
+    return threads, settings.memory or threads * _MEMORY_PER_THREAD[settings.device]
 
 
 def _request(settings: Cluster, log: Path) -> Request:

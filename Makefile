@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BIN := .venv/bin
+COMMA := ,
+
+# The CUDA version that the driver reports, if there is one.
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
+CUDA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13)
+# The tests compile GPU kernels even where there is no GPU. CuPy and dask-cuda need Linux.
+TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname)),$(COMMA)$(CUDA))
+# The pins of NVIDIA's packages are for CUDA 13.
+PINS := $(if $(filter cuda12,$(CUDA)),grep -v -e ^cuda- -e ^nv,cat) constraints.txt
+INSTALL = $(PINS) > .venv/constraints.txt && \
+	$(BIN)/python -m pip install --quiet --constraint .venv/constraints.txt --editable
+
+.PHONY: run test lint gpu-check gpu-wheels
+
+run: .venv/can-run
+	$(BIN)/gpubatch run configs/job.yaml --overwrite
+
+test: .venv/can-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(TESTS)
+
+lint: .venv/can-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# With WHEELS=folder, nothing is downloaded: the wheels go beside what $(PYTHON) already has.
+ifdef WHEELS
+gpu-check:
+	rm -rf .gpu-check
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --target .gpu-check $(WHEELS)/*.whl
+	PYTHONPATH="$$PYTHONPATH$${PYTHONPATH:+:}$(CURDIR):$(CURDIR)/.gpu-check" \
+		$(PYTHON) benchmarks/gpu_check.py $(REPORT)
+else
+gpu-check: .venv/can-test
+	$(BIN)/python benchmarks/gpu_check.py $(REPORT)
+endif
+
+# For an offline x86-64 Linux image with Python $(WHEELS_PYTHON).
+WHEELS_PYTHON ?= 3.12
+gpu-wheels: $(BIN)/python
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: \
+		--python-version $(WHEELS_PYTHON) \
+		$(foreach glibc,2014 _2_17 _2_27 _2_28,--platform manylinux$(glibc)_x86_64) \
+		--constraint constraints.txt --requirement benchmarks/gpu-wheels.txt \
+		--dest $(or $(WHEELS),wheels)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/can-run: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".$(if $(DRIVER_CUDA),[$(CUDA)])"
+	touch $@
+
+.venv/can-test: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$(TEST_EXTRAS)]"
+	touch $@

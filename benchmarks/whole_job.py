@@ -1,0 +1,97 @@
+"""Time a regrid from Zarr to Zarr on each device, and what collecting its timings costs.
+
+python benchmarks/whole_job.py [--fields 512] [--device cpu cuda]
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import zarr
+from distributed import Client, LocalCluster, get_worker
+from zarr.codecs import BloscCodec
+
+import gpubatch
+from gpubatch.cluster.collector import Collector, ask_collector
+from gpubatch.execution.worker import TIMINGS_TOPIC
+from gpubatch.timing.stopwatch import STAGES, Stopwatch
+from gpubatch.timing.wording import duration, findings, rate
+
+FIELD = (721, 1440)
+AXES = {
+    1: {"to": {"start": 0, "stop": 720, "num": 500}},
+    2: {"to": {"start": 0, "stop": 1439, "num": 1000}},
+}
+
+
+def write_input(path: Path, fields: int) -> None:
+    """Smooth, with noise."""
+    y, x = np.ogrid[: FIELD[0], : FIELD[1]]
+    noise = np.random.default_rng(0).normal(0, 0.1, (4, *FIELD))
+    chunk = (280 + 20 * np.sin(y / 90) * np.cos(x / 130) + noise).astype(np.float32)
+    codec = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
+    array = zarr.create_array(
+        path, shape=(fields // 4 * 4, *FIELD), chunks=chunk.shape, dtype="f4", compressors=codec
+    )
+    for start in range(0, array.shape[0], 4):
+        array[start : start + 4] = chunk + start / 100
+
+
+def report_blocks(count: int) -> None:
+    """All that the collector adds to a block, with none of the block's own work."""
+    watch, worker = Stopwatch(), get_worker()
+    for _ in range(count):
+        for stage in STAGES:
+            with watch.lap(stage, 1):
+                pass
+        laps = [tuple(lap) for lap in watch.collect()]
+        worker.log_event(TIMINGS_TOPIC, {"job": "a", "name": "0", "device": "cpu", "laps": laps})
+
+
+def collecting_seconds(count: int = 5000) -> float:
+    """Processor time for one block, on the worker and the scheduler together, over TCP."""
+    loopback = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
+    cluster = LocalCluster(
+        processes=False, protocol="tls", security=True, dashboard_address="127.0.0.1:0", **loopback
+    )
+    with cluster, Client(cluster) as client:
+        client.register_plugin(Collector())
+        ask_collector(client, "begin", "a", "", count, client.id)
+        before = time.process_time()
+        client.submit(report_blocks, count).result()
+        spent = time.process_time() - before
+        assert ask_collector(client, "end", "a")["progress"]["done"] == count
+    return spent / count
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fields", type=int, default=512)
+    parser.add_argument("--device", nargs="+", default=["cpu"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        write_input(Path(folder, "in.zarr"), arguments.fields)
+        for device in arguments.device:
+            paths = {"input": {"path": f"{folder}/in.zarr"}, "output": {"path": f"{folder}/out"}}
+            job = {**paths, "axes": AXES, "cluster": {"device": device}}
+            summary = min(
+                (gpubatch.run(job, overwrite=True) for _ in range(3)), key=lambda x: x["seconds"]
+            )
+            laps = summary["all_workers"]
+            moved = laps["read"]["bytes"] + laps["write"]["bytes"]
+            print(f"{device}: {duration(summary['seconds'])}, {rate(moved / summary['seconds'])}")
+            print(*(f"  {stage} {duration(laps[stage]['mean'])}" for stage in STAGES))
+            for direction, copies in laps["copies"].items():
+                if copies["count"]:
+                    print(f"  {direction} {rate(copies['bandwidth'])}")
+            print(" ", *findings(summary))
+            cost, block = collecting_seconds(), sum(laps[stage]["mean"] for stage in STAGES)
+            print(
+                f"  Collecting: {duration(cost)} of a block's {duration(block)}, {cost / block:.2%}"
+            )
+
+
+if __name__ == "__main__":
+    main()
