@@ -26,12 +26,11 @@ from gpubatch.cluster.feeding import run_waves, wave_size
 from gpubatch.cluster.queues.scripts import DEFAULT_THREADS, queue_resources
 from gpubatch.cluster.site import DASK_CONFIG
 from gpubatch.execution.graph import waves
-from gpubatch.execution.plan import FieldPlan
+from gpubatch.execution.plan import Plan, plan_fields, workload_of
 from gpubatch.job.cluster import Cluster
 from gpubatch.job.loading import load_job
 from gpubatch.labels.contents import resolve_contents
 from gpubatch.labels.variable import Dataset, Variable
-from gpubatch.planning.blocks import Workload, choose_block, choose_chunks
 from gpubatch.timing.stopwatch import STAGES
 
 JOB_ID = "0" * 32
@@ -43,8 +42,8 @@ class Idle(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self.processor = SimpleNamespace(
-            read=lambda *_: np.empty((1, 1)),
-            finish=lambda *_: [(stage, 0.01, 1) for stage in STAGES],
+            compute=lambda *_: np.empty((1, 1, 1)),
+            write=lambda *_: ([(stage, 0.01, 1) for stage in STAGES], {}),
             device=SimpleNamespace(description="cpu"),
         )
 
@@ -67,11 +66,11 @@ def serve(address: str, security: Security, count: int) -> None:
     asyncio.run(workers())
 
 
-def plan_of(blocks: int) -> FieldPlan:
+def plan_of(blocks: int) -> Plan:
     values = Variable("v", ("t", "x"), zarr.zeros((blocks, 9), chunks=(1, 9)))
     job = load_job({"input": {"path": "a"}, "output": {"path": "b"}, "axes": {"x": {"to": [1]}}})
     (field,) = resolve_contents(job, Dataset({"v": values}), None).fields
-    return FieldPlan(field, (1, 1), (1, 1))
+    return Plan((field,), workload_of(field), (1, 1), None, (1, 1), 0)
 
 
 def measure(blocks: int, workers: int) -> str:
@@ -90,7 +89,7 @@ def measure(blocks: int, workers: int) -> str:
             ask_collector(client, "begin", JOB_ID, "", blocks, client.id)
             plan, most_held = plan_of(blocks), 0
             before = time.process_time()
-            for _ in run_waves(client, waves(JOB_ID, plan, size), size, None):
+            for _ in run_waves(client, waves(JOB_ID, 0, plan, size), size, None):
                 most_held = max(most_held, len(cluster.scheduler.tasks))
             spent = time.process_time() - before
             assert ask_collector(client, "end", JOB_ID)["progress"]["done"] == blocks
@@ -104,11 +103,14 @@ def default_block_bytes(workers: int) -> int:
     """Read and written, when GPU workers from a queue regrid 80 years of hourly fields."""
     cluster = {"kind": "slurm", "device": "cuda", "walltime": "1h", "workers": workers}
     resources = queue_resources(Cluster.model_validate(cluster))
-    field = 721 * 1440 * 4
-    work = Workload((701280, 500, 1000), 4, (4, None, None), field, 4 * field)
-    memory, threads = resources.memory // resources.threads, workers * resources.threads
-    block = choose_block(work, choose_chunks(work, {}), memory, threads)
-    return work.input_bytes(block) + work.output_bytes(block)
+    values = zarr.zeros((701280, 721, 1440), chunks=(4, 721, 1440), dtype="f4")
+    axes = {x: {"to": {"start": 0, "stop": 720, "num": n}} for x, n in (("y", 500), ("x", 1000))}
+    job = load_job({"input": {"path": "a"}, "output": {"path": "b"}, "axes": axes})
+    fields = resolve_contents(
+        job, Dataset({"v": Variable("v", ("t", "y", "x"), values)}), None
+    ).fields
+    (plan,) = plan_fields(fields, job.output, resources.limits, workers * resources.threads)
+    return plan.work.window_bytes(plan.block) + plan.work.output_bytes(plan.block)
 
 
 def main() -> None:

@@ -4,16 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpubatch.api.approx import approx1, approx2
+    from gpubatch.api.approx import approx1, approx2, approx3
     from gpubatch.api.jobs import run
+    from gpubatch.api.labelled import interp
     from gpubatch.timing.repeat import timeit
 
 __version__ = "0.1.0.dev0"
-__all__ = ["approx1", "approx2", "run", "timeit"]
+__all__ = ["approx1", "approx2", "approx3", "interp", "run", "timeit"]
 
 _HOMES = {
     "approx1": "api.approx",
     "approx2": "api.approx",
+    "approx3": "api.approx",
+    "interp": "api.labelled",
     "run": "api.jobs",
     "timeit": "timing.repeat",
 }

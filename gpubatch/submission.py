@@ -16,8 +16,8 @@ from gpubatch.errors import JobRefusedError
 from gpubatch.job.cluster import QUEUES
 from gpubatch.job.loading import dump_job
 from gpubatch.job.schema import Job
-from gpubatch.preparation import check_targets, plan_job, read_contents
-from gpubatch.storage.destination import workshop_beside
+from gpubatch.preparation import check_targets, output_place, plan_job, read_contents
+from gpubatch.storage.destination import local_stand_in
 
 _PORTS = range(20000, 30000)
 
@@ -28,7 +28,7 @@ def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool)
         raise JobRefusedError(
             f"submit needs a queue: set cluster.kind to one of {', '.join(QUEUES)}, or use `run`"
         )
-    resources, output = queue_resources(job.cluster), Path(job.output.path)
+    resources, output = queue_resources(job.cluster), local_stand_in(output_place(job))
     if "dashboard" not in job.cluster.model_fields_set:
         # The tunnel is printed before the driver starts, so its port should be one that is free.
         dashboard = {"dashboard": f"{LOOPBACK}:{secrets.choice(_PORTS)}"}
@@ -52,10 +52,10 @@ def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool)
 
     queue = Queue(job.cluster.kind)
     check_targets(job, overwrite=overwrite, report=report)
-    with workshop_beside(output) as workshop:
-        plan_job(job, read_contents(job, workshop), resources)
+    plan_job(job, read_contents(job, None), resources)
     logs.mkdir(parents=True, exist_ok=True)
-    snapshot.write_text(dump_job(job), encoding="utf-8")
+    snapshot.touch(0o600)  # it may hold credentials
+    snapshot.write_text(dump_job(job, shown=False), encoding="utf-8")
     job_id = queue.submit(script, logs)
     return {
         "job_id": job_id,

@@ -69,7 +69,7 @@ class OnDevice:
     def __call__(self, values, *positions, **options):
         import gpubatch
 
-        approx = gpubatch.approx1 if len(positions) == 1 else gpubatch.approx2
+        approx = getattr(gpubatch, f"approx{len(positions)}")
         return self.take(approx(self.put(values), *map(self.put, positions), **options))
 
 

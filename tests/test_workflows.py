@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import ROOT, load
 
 
@@ -13,3 +15,16 @@ def test_a1b_regrid_matches_xarray(tmp_path):
     assert result.air_temperature.notnull().all()
     assert result.time.dt.calendar == "360_day"
     assert {"time_bnds", "latitude_longitude", "height"} <= set(result.variables)
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("levels_to_altitudes", "difference from xgcm"),
+        ("ocean_across_the_seam", "lost: 0"),
+        ("resample_mri", "difference from SciPy"),
+    ],
+)
+def test_real_files_agree_with_other_tools(tmp_path, name, says):
+    script = ROOT / "workflows" / f"{name}.py"
+    assert says in subprocess.check_output([sys.executable, script, tmp_path], text=True)

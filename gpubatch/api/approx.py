@@ -1,20 +1,20 @@
-"""Interpolation of arrays in memory."""
+"""Interpolation of arrays that have no names."""
 
 import math
-import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from gpubatch.api.arrays import as_array, is_aligned, is_cupy, on_host, readable
-from gpubatch.kernels.coverage import on_grid
-from gpubatch.kernels.cpu.launch import CpuKernel
-from gpubatch.kernels.geometry import Shape, arrange
-from gpubatch.kernels.interpolation import Interpolation, make_fills
-from gpubatch.kernels.methods import DType, Method, result_type
-from gpubatch.kernels.ruler import make_ruler
+from gpubatch.api.arrays import is_lazy
+from gpubatch.api.eager import Request, interpolate_now
+from gpubatch.errors import suggest
+from gpubatch.kernels.methods import Method
+from gpubatch.kernels.ruler import Rules
+
+OffGrid: TypeAlias = complex | Literal["clamp", "extrapolate", "error"]
+Scale: TypeAlias = Literal["linear", "log"]
+Missing: TypeAlias = Literal["propagate", "skip"]
 
 
 def approx1(
@@ -24,10 +24,13 @@ def approx1(
     axis: int = -1,
     nodes: ArrayLike | None = None,
     method: Method = "linear",
-    off_grid: complex = math.nan,
+    off_grid: OffGrid = math.nan,
+    period: float | None = None,
+    scale: Scale = "linear",
+    missing: Missing = "propagate",
     out: Any = None,
 ) -> Any:
-    """Interpolate a NumPy or CuPy array along one axis; every other dimension is a batch.
+    """Interpolate a NumPy, CuPy or Dask array along one axis; every other dimension is a batch.
 
     Args:
         values: The data, in any memory order.
@@ -35,14 +38,18 @@ def approx1(
             values' number of dimensions broadcast against the batch.
         axis: The interpolated axis.
         nodes: Where the values sit, strictly rising or falling. By default 0, 1, 2 and so on.
+            With the values' number of dimensions, each column has its own.
         method: `nearest`, `lower`, `linear`, `cosine` or `cubic`.
-        off_grid: The result at a position beyond the first or the last node.
+        off_grid: Beyond the first or the last node: a number, `clamp`, `extrapolate` or `error`.
+        period: Takes nodes and positions round a circle of this length.
+        scale: `log` interpolates in the logarithm of the coordinate.
+        missing: `skip` shares a missing value's weight among its valid neighbours.
         out: An array of the result's shape and type to write into.
 
     Returns:
         An array of the same kind as `values`, with the positions' length along `axis`.
     """
-    return _approx(values, (pos,), (axis,), (nodes,), method, off_grid, out)
+    return _approx(values, (pos,), (axis,), (nodes,), method, off_grid, period, scale, missing, out)
 
 
 def approx2(
@@ -53,91 +60,80 @@ def approx2(
     axes: tuple[int, int] = (-2, -1),
     nodes: Sequence[ArrayLike | None] | None = None,
     method: Method = "linear",
-    off_grid: complex = math.nan,
+    off_grid: OffGrid | Sequence[OffGrid] = math.nan,
+    period: float | Sequence[float | None] | None = None,
+    scale: Scale | Sequence[Scale] = "linear",
+    missing: Missing = "propagate",
     out: Any = None,
 ) -> Any:
-    """Interpolate a NumPy or CuPy array along two axes; every other dimension is a batch.
+    """Interpolate along two axes; every other dimension is a batch.
 
     `pos0` runs along `axes[0]` and `pos1` along `axes[1]`. They broadcast to one shape: 2-D for a
     grid or warp shared by the batch, 1-D for shared scattered points, or with the values' number
     of dimensions for positions that vary over the batch. For a regrid, pass `y[:, None]` and
-    `x[None, :]`. `nodes` has an entry for each axis. The rest is as in `approx1`.
+    `x[None, :]`. `nodes` has an entry for each axis, and `off_grid`, `period` and `scale` may.
+    The rest is as in `approx1`.
     """
-    nodes = (None, None) if nodes is None else nodes
-    for name, given in (("axes", axes), ("nodes", nodes)):
-        if len(given) != 2:
-            raise ValueError(f"{name} must have an entry for each of two axes, not {len(given)}")
-    return _approx(values, (pos0, pos1), tuple(axes), nodes, method, off_grid, out)
+    return _approx(values, (pos0, pos1), axes, nodes, method, off_grid, period, scale, missing, out)
 
 
-def _approx(values: Any, *arguments: Any) -> Any:
-    if not is_cupy(values):
-        return _approx_with(np, values, *arguments)
-    with values.device:
-        return _approx_with(sys.modules["cupy"], values, *arguments)
+def approx3(
+    values: ArrayLike,
+    pos0: ArrayLike,
+    pos1: ArrayLike,
+    pos2: ArrayLike,
+    *,
+    axes: tuple[int, int, int] = (-3, -2, -1),
+    nodes: Sequence[ArrayLike | None] | None = None,
+    method: Method = "linear",
+    off_grid: OffGrid | Sequence[OffGrid] = math.nan,
+    period: float | Sequence[float | None] | None = None,
+    scale: Scale | Sequence[Scale] = "linear",
+    missing: Missing = "propagate",
+    out: Any = None,
+) -> Any:
+    """Interpolate along three axes, as `approx2` does along two."""
+    positions = (pos0, pos1, pos2)
+    return _approx(values, positions, axes, nodes, method, off_grid, period, scale, missing, out)
 
 
-def _approx_with(
-    library: Any,
+def _approx(
     values: Any,
     positions: Sequence[Any],
-    axes: tuple[int, ...],
-    nodes: Sequence[Any],
+    axes: Sequence[int],
+    nodes: Any,
     method: str,
-    off_grid: complex,
+    off_grid: Any,
+    period: Any,
+    scale: Any,
+    missing: str,
     out: Any,
 ) -> Any:
-    values = as_array(values, library, "values")
-    positions = [as_array(position, library, "pos") for position in positions]
-    dtype = result_type(values.dtype, method)
-    geometry, shapes, out_shape = arrange(values.shape, tuple(p.shape for p in positions), axes)
-    values = readable(values, dtype)
+    count = len(positions)
+    nodes = (None,) * count if nodes is None else nodes
+    off_grid, period, scale = (
+        x if isinstance(x, list | tuple) else (x,) * count for x in (off_grid, period, scale)
+    )
+    by_axis = {"axes": axes, "nodes": nodes, "off_grid": off_grid, "period": period, "scale": scale}
+    for name, given in by_axis.items():
+        if len(given) != count:
+            raise ValueError(
+                f"{name} must have an entry for each of {count} axes, not {len(given)}"
+            )
+    logs = [_is_second("scale", x, ("linear", "log")) for x in scale]
+    rules = list(map(Rules, off_grid, period, logs))
+    skips = _is_second("missing", missing, ("propagate", "skip"))
+    request = Request(values, list(positions), tuple(axes), list(nodes), rules, method, skips)
+    if not is_lazy(values):
+        return interpolate_now(request, out)
+    if out is not None:
+        raise TypeError("a Dask result is lazy, so it cannot be written to `out`")
+    from gpubatch.api.lazy import interpolate_later
 
-    # Kernels read neighbours along their last axis together, so it should be the densest.
-    order = sorted(range(len(axes)), key=lambda k: -abs(values.strides[geometry.axes[k]]))
-    geometry = geometry._replace(axes=tuple(geometry.axes[k] for k in order))
-    rulers, aligned = [], []
-    for k, axis in zip(order, geometry.axes, strict=True):
-        given = None if nodes[k] is None else on_host(nodes[k], "nodes")
-        rulers.append(make_ruler(values.shape[axis], given, positions[k].dtype, dtype, method))
-        aligned.append(readable(positions[k], rulers[-1].locator.position).reshape(shapes[k]))
-
-    fills = make_fills(dtype, off_grid)
-    has_no_fill = dtype.kind not in "fc" and off_grid != off_grid
-    if has_no_fill and not on_grid(rulers, [on_host(p, "pos") for p in aligned]).all():
-        raise ValueError(
-            f"some positions are off the grid or NaN, and {dtype} has no NaN to put there; "
-            "set off_grid to a number"
-        )
-
-    direct = out is not None and _takes_result(out, library, out_shape, dtype, (values, *aligned))
-    result = out if direct else _empty(library, out_shape, dtype, like=values)
-    _kernel(library)(Interpolation(geometry, rulers, method, dtype, fills))(values, aligned, result)
-    if out is None or direct:
-        return result
-    out[...] = result
-    return out
+    return interpolate_later(request)
 
 
-def _kernel(library: Any) -> Any:
-    if library is np:
-        return CpuKernel
-    from gpubatch.kernels.cuda.launch import CudaKernel
-
-    return CudaKernel
-
-
-def _empty(library: Any, shape: Shape, dtype: DType, like: Any) -> Any:
-    fortran = like.flags.f_contiguous and not like.flags.c_contiguous
-    return library.empty(shape, dtype, "F" if fortran else "C")
-
-
-def _takes_result(out: Any, library: Any, shape: Shape, dtype: DType, read: Sequence[Any]) -> bool:
-    """Check `out`, and say whether a kernel can write straight into it."""
-    if not isinstance(out, library.ndarray) or isinstance(out, np.ma.MaskedArray):
-        raise TypeError(f"out must be a plain {library.__name__} array, not {type(out).__name__}")
-    if out.shape != shape or out.dtype != dtype:
-        raise ValueError(f"out must be {dtype} of shape {shape}, not {out.dtype} of {out.shape}")
-    if library is np and not out.flags.writeable:
-        raise ValueError("out is read-only")
-    return is_aligned(out) and not any(library.may_share_memory(out, array) for array in read)
+def _is_second(name: str, word: str, choices: tuple[str, str]) -> bool:
+    if word not in choices:
+        raise ValueError(f"{name} cannot be {word!r}. {suggest(word, choices)}")
+    return word == choices[1]

@@ -15,14 +15,18 @@ def is_cupy(array: object) -> bool:
     return cupy is not None and isinstance(array, cupy.ndarray)
 
 
+def is_lazy(array: object) -> bool:
+    return getattr(array, "__dask_graph__", lambda: None)() is not None
+
+
 def as_array(data: Any, library: ModuleType, name: str) -> Any:
     """`data` as an array of `library`, which is NumPy or CuPy."""
     if type(data) is np.ndarray and library is np:
         return data
     if is_cupy(data) and library is np:
         raise TypeError(f"{name} is a CuPy array but values is not; put both on one device")
-    if getattr(data, "__dask_graph__", lambda: None)() is not None:
-        raise TypeError(f"{name} is a Dask array; compute it first, or interpolate it as a job")
+    if is_lazy(data):
+        raise TypeError(f"{name} is a Dask array but values is not; compute it first")
     if np.ma.is_masked(data):
         data = data.astype(floating_type(data.dtype)).filled(np.nan)
     return library.asarray(data)

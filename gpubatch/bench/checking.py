@@ -33,7 +33,10 @@ def check(case: Case, problem: Problem, out: Array) -> Check:
             x[start : start + step] if case.batch and len(x) > 1 else x
             for x in (problem.values, out, *problem.positions)
         )
-        expected = reference.interpolate(values, positions, axes, problem.nodes, case.method)
+        nodes = [
+            x[start : start + step] if x is not None and x.ndim > 1 else x for x in problem.nodes
+        ]
+        expected = reference.interpolate(values, positions, axes, nodes, case.method)
         missing = np.isnan(expected)
         bad = ~np.where(missing, np.isnan(actual), np.abs(actual - expected) <= tolerance)
         wrong, filled = wrong + int(bad.sum()), filled + int(missing.sum())

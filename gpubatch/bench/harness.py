@@ -17,6 +17,7 @@ from gpubatch.bench.checking import POISON, Check, check
 from gpubatch.bench.peers import agrees, peers_of
 from gpubatch.bench.problems import Array, Problem, laid_out, make_problem, memory_order
 from gpubatch.cluster.hardware import INSTALL_CUDA, visible_gpus
+from gpubatch.kernels.dialect import MAX_AXES
 from gpubatch.timing.repeat import timeit
 from gpubatch.timing.statistic import Statistic
 
@@ -64,9 +65,9 @@ def run_case(case: Case, settings: Settings) -> Result:
 def _why_unimplemented(case: Case) -> str | None:
     if case.method in UNIMPLEMENTED_METHODS:
         return f"the method {case.method}"
-    if case.nodes == "column":
-        return "per-column nodes"
-    return f"{len(case.sizes)} axes" if len(case.sizes) > 2 else None
+    if case.nodes == "column" and len(case.sizes) > 1:
+        return "per-column nodes on several axes"
+    return f"{len(case.sizes)} axes" if len(case.sizes) > MAX_AXES else None
 
 
 def _why_skipped(case: Case) -> str | None:
@@ -94,11 +95,12 @@ class _Call:
             laid_out(x, case, self._library) for x in (problem.values, *problem.positions)
         )
         self.nbytes = sum(x.nbytes for x in (values, *positions))
-        self._approx: Callable[..., Any]
-        if len(positions) == 1:
-            self._approx = partial(gpubatch.approx1, values, *positions, nodes=problem.nodes[0])
-        else:
-            self._approx = partial(gpubatch.approx2, values, *positions, nodes=problem.nodes)
+        nodes: Any = problem.nodes if len(positions) > 1 else problem.nodes[0]
+        if case.nodes == "column":
+            nodes = laid_out(nodes, case, self._library)
+            self.nbytes += nodes.nbytes
+        approx: Any = (gpubatch.approx1, gpubatch.approx2, gpubatch.approx3)[len(positions) - 1]
+        self._approx = partial(approx, values, *positions, nodes=nodes)
 
     def poison(self) -> None:
         case = self._case

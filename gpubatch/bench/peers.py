@@ -33,9 +33,12 @@ def peers_of(case: Case, problem: Problem) -> Iterator[tuple[str, Peer]]:
     """Those that are installed, and have something like the case's method on its device."""
     if case.method not in ("nearest", "linear", "cubic") or problem.values.dtype.kind == "c":
         return
+    if case.nodes == "column":
+        return
     flat = _flatten(case, problem)
     for name, (module, devices, build) in _PEERS.items():
-        usable = case.device in devices and importlib.util.find_spec(module)
+        usable = case.device in devices and importlib.util.find_spec(module) is not None
+        usable = usable and (len(case.sizes) < 3 or build is _map_coordinates)
         if usable and (peer := build(case, flat)):
             yield name, peer
 

@@ -30,7 +30,8 @@ def make_problem(case: Case) -> Problem:
     nodes = [_nodes(case, length, rng) for length in lengths]
     positions: list[Array] = []
     for share, length, given in zip(_shares(case, rng), lengths, nodes, strict=True):
-        first, last = (0, length - 1) if given is None else (float(given[0]), float(given[-1]))
+        ends = (0, length - 1) if given is None else (given[..., 0].max(), given[..., -1].min())
+        first, last = map(float, ends)
         spot = (first + share * (last - first)).astype(case.position_dtype)
         if not positions:
             beyond = 2 * last - first + 1
@@ -58,6 +59,11 @@ def laid_out(array: Array, case: Case, library: Any = np) -> Any:
 def _nodes(case: Case, length: int, rng: np.random.Generator) -> Array | None:
     if case.nodes == "index":
         return None
+    if case.nodes == "column":
+        levels = np.arange(length) + rng.uniform(0, 0.8, (*case.batch, 1)) * np.cos(
+            np.arange(length)
+        )
+        return laid_out((levels / 4 + np.arange(length) / 4).astype(case.position_dtype), case)  # type: ignore[no-any-return]
     steps = np.full(length, 0.25) if case.nodes == "even" else rng.uniform(0.1, 0.4, length)
     return (np.cumsum(steps) - 3).astype(case.position_dtype)
 
@@ -75,6 +81,6 @@ def _shares(case: Case, rng: np.random.Generator) -> Sequence[Array]:
     members = (case.batch if case.positions == "own" else shared) + (1,) * len(grid)
     twists = [rng.uniform(0.1, 0.3, members).astype(case.position_dtype) for _ in grid]
     return [
-        x + sign * twist * np.sin(np.pi * x) * (other - 0.5)
-        for x, other, twist, sign in zip(grid, grid[::-1], twists, (1, -1), strict=False)
+        x + (-1) ** k * twist * np.sin(np.pi * x) * (grid[k - 1] - 0.5)
+        for k, (x, twist) in enumerate(zip(grid, twists, strict=True))
     ]

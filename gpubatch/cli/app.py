@@ -50,6 +50,22 @@ def run(
 
 
 @app.command()
+def plan(job_file: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Show what a job would do, and write nothing."""
+    with reporting_errors(as_json):
+        from gpubatch.job.loading import load_job
+
+        job = load_job(job_file, settings or ())
+
+        from gpubatch.cli.summary import print_plan
+        from gpubatch.cluster.session import expected_resources
+        from gpubatch.preparation import describe_plan
+
+        planned = describe_plan(job, expected_resources(job.cluster))
+    (print_json if as_json else print_plan)(planned)
+
+
+@app.command()
 def submit(
     job_file: JobFile,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the scripts.")] = False,

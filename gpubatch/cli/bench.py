@@ -36,7 +36,7 @@ def bench(
     dtype: Annotated[str | None, _listed("float32, float64, complex64, complex128")] = None,
     positions: Annotated[str | None, _listed("grid, warp, own, random")] = None,
     position_dtype: Annotated[str | None, _listed("float32, float64")] = None,
-    nodes: Annotated[str | None, _listed("index, even, uneven")] = None,
+    nodes: Annotated[str | None, _listed("index, even, uneven, column")] = None,
     layout: Annotated[str | None, _listed("c, fortran, batch-last")] = None,
     outside: Annotated[str | None, _listed("The share of positions off the grid")] = None,
     seed: Annotated[str | None, _listed("Of the data")] = None,

@@ -1,4 +1,4 @@
-"""A finished or submitted run, for people."""
+"""A planned, submitted or finished run, for people."""
 
 from typing import Any
 
@@ -7,17 +7,13 @@ from rich.table import Table
 
 from gpubatch.cli.outcome import console
 from gpubatch.timing.stopwatch import STAGES
-from gpubatch.timing.wording import duration, findings, rate
+from gpubatch.timing.wording import duration, findings, missing_lines, rate, size
 
 
 def print_summary(summary: dict[str, Any]) -> None:
     out = console()
     lines = [f"Wrote {summary['output']} on {summary['device']} in {duration(summary['seconds'])}"]
-    for name, variable in summary["variables"].items():
-        sizes = zip(variable["dims"], variable["shape"], strict=True)
-        shape = ", ".join(f"{dim}: {size}" for dim, size in sizes)
-        lines.append(f"  {name} ({shape}), {variable['dtype']}, {variable['method']}")
-    lines += [f"  left out {name}: {reason}" for name, reason in summary["left_out"].items()]
+    lines += [_heading(name, x) for name, x in summary["variables"].items()] + _left_out(summary)
     for direction, copies in summary["all_workers"]["copies"].items():
         if copies["count"]:
             lines.append(f"Copies {direction.replace('_', ' ')}: {rate(copies['bandwidth'])}.")
@@ -30,6 +26,38 @@ def print_summary(summary: dict[str, Any]) -> None:
         means = [duration(worker[stage]["mean"]) for stage in STAGES]
         table.add_row(name, worker["device"], str(worker["write"]["count"]), *means)
     out.print(table)
+    out.print("\n".join(missing_lines(summary)), soft_wrap=True)
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    lines = [f"Would write {plan['output']}"]
+    for name, x in plan["variables"].items():
+        cuts = [
+            f"{key} {' x '.join(map(str, x[key]))}"
+            for key in ("chunks", "shards", "block")
+            if x[key]
+        ]
+        moved = f"{size(x['input_bytes'])} to {size(x['output_bytes'])}"
+        lines += [_heading(name, x), f"    {'; '.join([moved, *cuts])}"]
+    cluster = f"{plan['workers']} x {plan['threads']} threads"
+    memory, off_grid = plan["memory"], plan["off_grid"]
+    lines += [
+        *_left_out(plan),
+        f"{plan['blocks']['total']:,} blocks on {plan['device']}: {cluster}",
+        f"Memory of a worker: up to {size(memory['projected'])}, of {size(memory['limit'])}",
+        f"Off the grid: {off_grid['share']:.1%} of positions{' sampled' * off_grid['sampled']}",
+    ]
+    print("\n".join(lines))
+
+
+def _heading(name: str, variable: dict[str, Any]) -> str:
+    sizes = zip(variable["dims"], variable["shape"], strict=True)
+    shape = ", ".join(f"{dim}: {count}" for dim, count in sizes)
+    return f"  {name} ({shape}), {variable['dtype']}, {variable['method']}"
+
+
+def _left_out(summary: dict[str, Any]) -> list[str]:
+    return [f"  left out {name}: {reason}" for name, reason in summary["left_out"].items()]
 
 
 def print_submission(submitted: dict[str, Any]) -> None:

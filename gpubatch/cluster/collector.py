@@ -75,6 +75,7 @@ class Collector(SchedulerPlugin):
             self._names[msg["worker"]] = msg["name"]
             if topic == TIMINGS_TOPIC:
                 self._jobs[msg["job"]].add_block(msg["name"], msg["device"], msg["laps"])
+                self._jobs[msg["job"]].add_missing(msg.get("missing", {}))
             else:
                 self._admissions[msg["job"]][msg["name"]] = msg["worker"], msg["problem"]
 

@@ -13,12 +13,12 @@ import gpubatch
 from gpubatch.cluster.hardware import Resources
 from gpubatch.cluster.site import Roster, Site, working
 from gpubatch.errors import JobFailedError, JobRefusedError
-from gpubatch.execution.admission import device_of, why_unfit
+from gpubatch.execution.admission import Needs, device_memory_of, device_of, why_unfit
 from gpubatch.job.cluster import Cluster
 
 _CONNECT_SECONDS = 20
 _RETURN_SECONDS = 120
-_SHARE_OF_LIMIT = 0.6  # Dask pauses a worker at 0.8
+_SHARE_OF_LIMIT = 0.75  # Dask pauses a worker at 0.8
 _MEMORY_PER_THREAD = 2**30  # where a worker has no limit
 _MOST_NAMED = 5
 # A function of the standard library, so that it can be asked of a process that lacks gpubatch.
@@ -44,8 +44,8 @@ class ExistingSite(Site):
         self._refuse({address: _version_problem(x) for address, x in versions.items()})
         self._choose_workers(settings)
 
-    def connect(self, workshop: Path, paths: list[str]) -> Client:
-        self._refuse(self._ask(why_unfit, self.device, paths))
+    def connect(self, workshop: Path, needs: Needs) -> Client:
+        self._refuse(self._ask(why_unfit, self.device, needs))
         return self._client
 
     def tend(self, roster: Roster) -> str | None:
@@ -83,7 +83,10 @@ class ExistingSite(Site):
             for info in infos
         )
         device = kinds.pop() if len(kinds) == 1 else "cpu and cuda"
-        self.resources = Resources(device, len(infos), threads, int(per_thread * threads))
+        free = self._ask(device_memory_of) if "cuda" in device else {}
+        on_gpus = [n / self._workers[x]["nthreads"] for x, n in free.items() if isinstance(n, int)]
+        on_gpu = int(min(on_gpus) * threads) if on_gpus else None
+        self.resources = Resources(device, len(infos), threads, int(per_thread * threads), on_gpu)
 
     def _ask(self, function: Any, *arguments: Any) -> dict[str, Any]:
         workers = list(self._workers)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import math
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from gpubatch.errors import JobRefusedError
 from gpubatch.job.cluster import Cluster
+from gpubatch.planning.workload import Limits
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +18,9 @@ INSTALL_CUDA = (
     'install the CUDA extra from a checkout: pip install ".[cuda13]", '
     'or ".[cuda12]" if nvidia-smi shows CUDA 12'
 )
-_USABLE_MEMORY = 0.8  # of the machine's; the rest is for Python and for other programs
+_USABLE_MEMORY = 0.8  # of the machine's, or of a GPU's
+PYTHON_MEMORY = 512 * 2**20  # of a worker's: the interpreter, its libraries and compiled kernels
+_LEAST_MEMORY_PER_THREAD = 192 * 2**20  # for an output chunk of the largest default size
 
 
 class Resources(NamedTuple):
@@ -24,6 +28,21 @@ class Resources(NamedTuple):
     workers: int
     threads: int  # of each worker
     memory: int  # of each worker
+    device_memory: int | None = None
+
+    @property
+    def limits(self) -> Limits:
+        on_device = _USABLE_MEMORY * self.device_memory if self.device_memory else math.inf
+        return Limits(_for_blocks(self.memory) / self.threads, on_device / self.threads)
+
+    def projected(self, per_thread: int) -> int:
+        """A worker's peak."""
+        return PYTHON_MEMORY + self.threads * per_thread
+
+
+def _for_blocks(memory: int) -> int:
+    """A limit too low for Python itself still makes blocks small."""
+    return max(memory - PYTHON_MEMORY, memory // 4)
 
 
 def visible_gpus() -> list[str]:
@@ -61,12 +80,22 @@ def local_resources(settings: Cluster) -> Resources:
             f"cluster.workers is {workers}, but each worker needs a GPU and {gpus} are visible. "
             "Lower it, or raise cluster.threads instead."
         )
-    return Resources(
-        "cuda" if gpus else "cpu",
-        workers,
-        settings.threads or max(1, CPU_COUNT // workers),
-        settings.memory or int(MEMORY_LIMIT * _USABLE_MEMORY / workers),
+    memory = settings.memory or int(MEMORY_LIMIT * _USABLE_MEMORY / workers)
+    affordable = _for_blocks(memory) // _LEAST_MEMORY_PER_THREAD
+    threads = settings.threads or max(1, min(CPU_COUNT // workers, affordable))
+    if not gpus:
+        return Resources("cpu", workers, threads, memory)
+    return Resources("cuda", workers, threads, memory, settings.device_memory or _free_on_gpus())
+
+
+def _free_on_gpus() -> int | None:
+    """On the visible GPU that has least."""
+    query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(
+        [*query, f"--id={','.join(visible_gpus())}"], capture_output=True, text=True, check=False
     )
+    mebibytes = [int(line) for line in answer.stdout.splitlines() if line.strip().isdecimal()]
+    return min(mebibytes) * 2**20 if mebibytes else None
 
 
 def _usable_gpus(device: str) -> int:

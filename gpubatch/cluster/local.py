@@ -13,6 +13,7 @@ from distributed.comm import inproc
 from gpubatch.cluster.hardware import local_resources, visible_gpus
 from gpubatch.cluster.site import LOOPBACK, QUIET, Roster, Site, check_options, working
 from gpubatch.errors import JobFailedError
+from gpubatch.execution.admission import Needs
 from gpubatch.job.cluster import Cluster
 
 _WORKER_OPTIONS = ("local_directory", "memory_limit", "death_timeout", "scheduler_port")
@@ -38,7 +39,7 @@ class LocalSite(Site):
             extra = [name for name in names if not _WITHHELD.fullmatch(name)]
         check_options(settings.options, {*_WORKER_OPTIONS, *extra})
 
-    def connect(self, workshop: Path, paths: list[str]) -> Client:
+    def connect(self, workshop: Path, needs: Needs) -> Client:
         options: dict[str, Any] = {
             # Blocks are sized to fit. Dask's own limit could only pause a worker, for good.
             "memory_limit": 0,

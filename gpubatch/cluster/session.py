@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from distributed import Client
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.dashboard import TAB
 from gpubatch.cluster.feeding import run_waves, wave_size
-from gpubatch.cluster.hardware import Resources
+from gpubatch.cluster.hardware import Resources, local_resources
 from gpubatch.cluster.site import Member, Site, working
+from gpubatch.execution.admission import Needs
 from gpubatch.execution.blocks import Assignment
 from gpubatch.execution.graph import waves
 from gpubatch.execution.worker import JobPlugin
@@ -53,6 +54,17 @@ def open_site(settings: Cluster, stack: ExitStack, output: Path, observer: Obser
     return LocalSite(settings, stack)
 
 
+def expected_resources(settings: Cluster) -> Resources:
+    """With no cluster contacted, so this machine stands in for a running scheduler."""
+    if settings.kind in QUEUES:
+        from gpubatch.cluster.queues.scripts import queue_resources
+
+        return queue_resources(settings)
+    return local_resources(
+        settings.model_copy(update={"device": "cpu"}) if settings.is_existing else settings
+    )
+
+
 class Session:
     def __init__(self, site: Site, client: Client, observer: Observer) -> None:
         self._site, self._client, self._observer = site, client, observer
@@ -60,11 +72,11 @@ class Session:
         self._refused: dict[str, str] = {}
 
     def compute(
-        self, label: str, assignments: Mapping[str, Assignment], paths: list[str]
+        self, label: str, assignments: Sequence[Assignment], needs: Needs
     ) -> dict[str, Any]:
         """Run every block, and return the collector's figures."""
         site, client, job_id = self._site, self._client, self._job_id
-        plans = [assignment.plan for assignment in assignments.values()]
+        plans = [assignment.plan for assignment in assignments]
         blocks = sum(plan.block_count for plan in plans)
         client.register_plugin(Collector())
         ask_collector(client, "begin", job_id, label, blocks, client.id)
@@ -72,7 +84,7 @@ class Session:
             site.resources, blocks, client.dashboard_link.removesuffix("status") + TAB
         )
         try:
-            plugin = JobPlugin(job_id, assignments, site.device, paths, dismiss=site.owns_workers)
+            plugin = JobPlugin(job_id, assignments, site.device, needs, dismiss=site.owns_workers)
             client.register_plugin(plugin)
             while blocks and not self._tend():
                 time.sleep(_TEND_SECONDS)
@@ -80,7 +92,9 @@ class Session:
                 wave_size(site.resources.workers * site.resources.threads),
                 time.monotonic(),
             )
-            all_waves = (wave for plan in plans for wave in waves(job_id, plan, size))
+            all_waves = (
+                x for number, plan in enumerate(plans) for x in waves(job_id, number, plan, size)
+            )
             for done in run_waves(client, all_waves, size, site.allowed_workers):
                 if done:
                     self._observer.advanced(done)

@@ -12,6 +12,7 @@ from distributed import Client
 
 from gpubatch.cluster.hardware import Resources
 from gpubatch.errors import JobFailedError, JobRefusedError, suggest
+from gpubatch.execution.admission import Needs
 
 LOOPBACK = "127.0.0.1"
 
@@ -47,8 +48,8 @@ class Site:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
 
-    def connect(self, workshop: Path, paths: list[str]) -> Client:
-        """Start the cluster if it is not running. Its workers must see `paths`."""
+    def connect(self, workshop: Path, needs: Needs) -> Client:
+        """Start the cluster if it is not running."""
         raise NotImplementedError
 
     def tend(self, roster: Roster) -> str | None:

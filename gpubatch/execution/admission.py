@@ -1,11 +1,17 @@
 """Whether a worker can take a job: it sees the job's files, and its device works."""
 
 import os
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpubatch.execution.devices import CpuDevice, Device
 from gpubatch.execution.proof import prove
+
+
+class Needs(NamedTuple):
+    """The local paths that a worker must reach."""
+
+    read: list[str]
+    written: list[str]
 
 
 def device_of(requested: str, dask_worker: Any) -> str:
@@ -24,14 +30,22 @@ def open_device(kind: str) -> Device:
     return CudaDevice()
 
 
-def why_unfit(requested: str, paths: Iterable[str], dask_worker: Any) -> str | None:
-    """The last of the paths is written to."""
-    *read, written = paths
-    for path in (*read, written):
+def device_memory_of(dask_worker: Any) -> int | None:
+    """What is free on a GPU worker's device."""
+    if device_of("auto", dask_worker) != "cuda":
+        return None
+    import cupy
+
+    return int(cupy.cuda.runtime.memGetInfo()[0])
+
+
+def why_unfit(requested: str, needs: Needs, dask_worker: Any) -> str | None:
+    for path in (*needs.read, *needs.written):
         if not os.access(path, os.R_OK):
             return f"it cannot see {path}; put the data on a file system that workers share"
-    if not os.access(written, os.W_OK):
-        return f"it may not write in {written}; run workers as the same user as the job"
+    for path in needs.written:
+        if not os.access(path, os.W_OK):
+            return f"it may not write in {path}; run workers as the same user as the job"
     if device_of(requested, dask_worker) == "cuda":
         try:
             prove(open_device("cuda"))

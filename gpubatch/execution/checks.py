@@ -1,72 +1,90 @@
-"""Refuses, before any work starts, jobs whose positions cannot be what was meant."""
+"""Looks at a job's positions before any work starts."""
 
+import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.errors import JobRefusedError
-from gpubatch.execution.plan import FieldPlan, read_positions
-from gpubatch.kernels.coverage import on_grid
-from gpubatch.labels.axes import ResolvedAxis, describe_range
+from gpubatch.execution.devices import CpuDevice
+from gpubatch.execution.plan import Plan
+from gpubatch.execution.reading import Reader
+from gpubatch.kernels import survey
+from gpubatch.kernels.geometry import Shape
+from gpubatch.labels.times import NOT_A_TIME
+from gpubatch.planning.blocks import grid_of
 
-_FULL_CIRCLE = 360
-_REGIONAL_GAP = 1.5
+_MOST_SAMPLED = 16  # blocks
 
 
-def check_some_on_grid(plan: FieldPlan, axes: list[ResolvedAxis]) -> None:
+class _Look(NamedTuple):
+    positions: list[NDArray[Any]]
+    nodes: NDArray[Any] | None
+    off_grid: int
+    total: int
+
+
+def share_off_grid(plan: Plan) -> tuple[float, bool]:
+    """The share of positions that are off the grid, and whether it comes from only a sample."""
+    grid = _distinct_blocks(plan)
+    count = math.prod(grid)
+    numbers = np.unique(np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).astype(int))
+    indices = [tuple(map(int, np.unravel_index(number, grid))) for number in numbers]
+    counts = [(look.off_grid, look.total) for look in _looks(plan, iter(indices))]
+    return sum(x for x, _ in counts) / max(1, sum(x for _, x in counts)), count > _MOST_SAMPLED
+
+
+def check_some_on_grid(plan: Plan) -> None:
     """Every position off the grid is nearly always a mix-up of units or of axes."""
-    if plan.block_count == 0:
-        return
-    rulers = plan.field.interpolation.rulers
-    extremes: list[list[Any]] = [[] for _ in rulers]
-    for positions in _positions_by_block(plan):
-        if on_grid(rulers, positions).any():
+    field = plan.field
+    extremes: list[list[Any]] = [[] for _ in range(len(field.axes) + 1)]
+    for look in _looks(plan, itertools.product(*map(range, _distinct_blocks(plan)))):
+        if look.off_grid < look.total:
             return
-        for seen, block in zip(extremes, positions, strict=True):
-            seen += [np.fmin.reduce(block, axis=None), np.fmax.reduce(block, axis=None)]
-    ranges = [
-        f"'{axis.dim}' has nodes from {describe_range(axis.nodes, ruler.size)} "
-        f"and positions from {describe_range(np.array(seen), 0)}"
-        for axis, ruler, seen in zip(_in_order(axes, plan), rulers, extremes, strict=True)
-    ]
+        for seen, numbers in zip(extremes, (look.nodes, *look.positions), strict=True):
+            valid = (
+                () if numbers is None else numbers[(numbers == numbers) & (numbers != NOT_A_TIME)]
+            )
+            seen += [np.min(valid), np.max(valid)] if len(valid) else []
+    if not plan.block_count:
+        return
+    ranges = []
+    for axis, seen in zip(field.axes, extremes[1:], strict=True):
+        ends = extremes[0] if axis.columns else [0, field.values.sizes[axis.dim] - 1]
+        nodes = axis.describe(np.array(ends) if axis.nodes is None else axis.nodes)
+        ranges.append(
+            f"'{axis.dim}' has nodes from {nodes} "
+            f"and positions from {axis.describe(np.array(seen))}"
+        )
     raise JobRefusedError(
         f"every position is off the grid: {'; '.join(ranges)}. "
         "Check their units, or set off_grid if this is meant."
     )
 
 
-def check_no_wrapping(plan: FieldPlan, axes: list[ResolvedAxis]) -> None:
-    """A longitude that going round the circle would put on the grid must not come out missing."""
-    for number, axis in enumerate(_in_order(axes, plan)):
-        if not axis.is_circular or axis.nodes is None or len(axis.nodes) < 2:
-            continue
-        west, span = float(axis.nodes.min()), float(np.ptp(axis.nodes))
-        is_global = _FULL_CIRCLE - span <= _REGIONAL_GAP * np.abs(np.diff(axis.nodes)).max()
-        ruler = plan.field.interpolation.rulers[number]
-        for positions in _positions_by_block(plan):
-            own = positions[number]
-            outside = own[~on_grid([ruler], [own]) & np.isfinite(own)]
-            wrapping = outside[(outside - west) % _FULL_CIRCLE <= (math.inf if is_global else span)]
-            if wrapping.size:
-                raise JobRefusedError(
-                    f"axes.{axis.dim}: the longitude {wrapping[0]:g} is on the grid "
-                    f"({describe_range(axis.nodes, 0)}) only by going round the circle, which is "
-                    "not supported yet. Keep positions within the nodes' range, or set "
-                    "`period: none` to leave them off the grid."
-                )
-
-
-def _in_order(axes: list[ResolvedAxis], plan: FieldPlan) -> list[ResolvedAxis]:
-    return sorted(axes, key=lambda axis: plan.field.values.dims.index(axis.dim))
-
-
-def _positions_by_block(plan: FieldPlan) -> Iterator[list[NDArray[Any]]]:
+def _distinct_blocks(plan: Plan) -> Shape:
+    """The grid of blocks, with just one along dimensions where only values vary."""
     field = plan.field
-    for index in plan.indices():
+    varying = {dim for x in field.positions for dim in x.dims}
+    varying |= {dim for axis in field.axes for dim in axis.needs if dim in field.batch_dims}
+    grid = grid_of(field.shape, plan.block)
+    return tuple(
+        size if dim in varying else min(size, 1) for dim, size in zip(field.dims, grid, strict=True)
+    )
+
+
+def _looks(plan: Plan, indices: Iterator[Shape]) -> Iterator[_Look]:
+    field, reader = plan.field, Reader(CpuDevice().new_lane())
+    for index in indices:
         region = plan.region(index)
-        yield [read_positions(field, axis, region) for axis in range(len(field.positions))]
-        if all(map(field.is_shared, field.positions)):
-            return
+        positions = [reader.positions(field, axis, region) for axis in range(len(field.axes))]
+        nodes = reader.nodes(field, region)
+        probed = survey.probe(field.interpolation, positions, nodes, numbers_too=True)
+        missing = survey.tally(probed)
+        off_grid = missing.off_grid + missing.forbidden
+        # Beside positions off the grid, those with no value for another reason prove nothing.
+        unproven = missing.missing_input + missing.bad_column if off_grid else 0
+        yield _Look(positions, nodes, off_grid, probed.size - unproven)

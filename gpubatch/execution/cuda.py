@@ -1,7 +1,7 @@
 """Blocks on a GPU. Each thread has its own stream and pinned buffers, so their stages overlap."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import cupy
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpubatch.execution.devices import Buffers, Compilations, Lane
 from gpubatch.kernels.cuda.launch import CudaKernel
-from gpubatch.kernels.interpolation import Interpolation
+from gpubatch.kernels.interpolation import Call, Interpolation
 from gpubatch.timing.stopwatch import Stopwatch, StreamClock
 
 
@@ -44,23 +44,26 @@ class _CudaLane:
     def __init__(self) -> None:
         self.host = Buffers(cupyx.empty_pinned)
         self.watch = Stopwatch()
-        self._device = Buffers(cupy.empty)
+        self.device = Buffers(cupy.empty)
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._clock = StreamClock()
         self._compilations = Compilations(self.watch)
 
-    def interpolate(
-        self, kernel: Any, values: NDArray[Any], positions: Sequence[Any], out: NDArray[Any]
-    ) -> None:
+    def interpolate(self, kernel: Any, call: Call) -> None:
+        out = call.out
         with self._stream:
             try:
-                source, *where = map(self._upload, range(1 + len(positions)), (values, *positions))
-                result = self._device.take("out", out.shape, out.dtype)
-                self._compilations.ensure(kernel, source, where, result)
-                with self.watch.lap("kernel", values.nbytes + out.nbytes, self._clock):
-                    kernel(source, where, result)
+                on_device = call._replace(
+                    values=self._upload("values", call.values),
+                    positions=[self._upload(axis, x) for axis, x in enumerate(call.positions)],
+                    nodes=self._upload("nodes", call.nodes),
+                    out=self.device.take("out", out.shape, out.dtype),
+                )
+                self._compilations.ensure(kernel, on_device)
+                with self.watch.lap("kernel", call.values.nbytes + out.nbytes, self._clock):
+                    kernel(on_device)
                 with self.watch.lap("device_to_host", out.nbytes, self._clock):
-                    result.get(stream=self._stream, out=out, blocking=False)
+                    on_device.out.get(stream=self._stream, out=out, blocking=False)
             finally:
                 # After a failure too: the next block reuses buffers that may still be in flight.
                 self._stream.synchronize()
@@ -68,7 +71,7 @@ class _CudaLane:
     def _upload(self, use: Hashable, array: Any) -> Any:
         if not isinstance(array, np.ndarray):
             return array
-        uploaded = self._device.take(use, array.shape, array.dtype)
+        uploaded = self.device.take(use, array.shape, array.dtype)
         with self.watch.lap("host_to_device", array.nbytes, self._clock):
             uploaded.set(array, stream=self._stream)
         return uploaded

@@ -1,15 +1,17 @@
 """A thread's buffers, and how it gets a kernel run on them."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.kernels.geometry import Shape
-from gpubatch.kernels.interpolation import Interpolation
+from gpubatch.kernels.interpolation import Call, Interpolation
 from gpubatch.timing.stopwatch import COMPILE, Stopwatch
+
+_MOST_REMEMBERED = 256
 
 
 class Buffers:
@@ -26,17 +28,19 @@ class Buffers:
             self._held[use] = self._allocate(nbytes, np.uint8)
         return self._held[use][:nbytes].view(dtype).reshape(shape)
 
+    def clear(self) -> None:
+        self._held.clear()
+
 
 class Lane(Protocol):
     """One thread's way onto a device."""
 
     host: Buffers
+    device: Buffers
     watch: Stopwatch
 
-    def interpolate(
-        self, kernel: Any, values: NDArray[Any], positions: Sequence[Any], out: NDArray[Any]
-    ) -> None:
-        """`out` is complete on return. Positions are in `host`, or come from `Device.keep`."""
+    def interpolate(self, kernel: Any, call: Call) -> None:
+        """The output is complete on return. Arrays are in `host`, or come from `Device.keep`."""
 
 
 class Device(Protocol):
@@ -57,11 +61,13 @@ class Compilations:
         self._watch = watch
         self._seen: set[Hashable] = set()
 
-    def ensure(self, kernel: Any, values: Any, positions: Sequence[Any], out: Any) -> None:
-        if (kernel, out.shape) not in self._seen:
+    def ensure(self, kernel: Any, call: Call) -> None:
+        if (key := (kernel, call.out.shape, call.values.shape)) not in self._seen:
             with self._watch.lap(COMPILE):
-                kernel.prepare(values, positions, out)
-            self._seen.add((kernel, out.shape))
+                kernel.prepare(call)
+            if len(self._seen) > _MOST_REMEMBERED:
+                self._seen.clear()
+            self._seen.add(key)
 
 
 class CpuDevice:
@@ -81,13 +87,11 @@ class CpuDevice:
 
 class _CpuLane:
     def __init__(self) -> None:
-        self.host = Buffers(np.empty)
+        self.host = self.device = Buffers(np.empty)
         self.watch = Stopwatch()
         self._compilations = Compilations(self.watch)
 
-    def interpolate(
-        self, kernel: Any, values: NDArray[Any], positions: Sequence[Any], out: NDArray[Any]
-    ) -> None:
-        self._compilations.ensure(kernel, values, positions, out)
-        with self.watch.lap("kernel", values.nbytes + out.nbytes):
-            kernel(values, positions, out)
+    def interpolate(self, kernel: Any, call: Call) -> None:
+        self._compilations.ensure(kernel, call)
+        with self.watch.lap("kernel", call.values.nbytes + call.out.nbytes):
+            kernel(call)

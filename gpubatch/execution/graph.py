@@ -1,4 +1,4 @@
-"""A variable as a Zarr-backed Dask array, with one task for each block."""
+"""A plan as a Zarr-backed Dask array, with one task for each block."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from dask.blockwise import optimize_blockwise
 from distributed import get_worker
 from numpy.typing import NDArray
 
-from gpubatch.execution.plan import FieldPlan
+from gpubatch.execution.plan import Plan
 from gpubatch.execution.worker import TIMINGS_TOPIC, processor_of
 from gpubatch.kernels.geometry import Shape
 from gpubatch.planning.blocks import Region
@@ -21,23 +21,26 @@ class Wave(NamedTuple):
     keys: list[Any]
 
 
-class _StoredValues:
-    """The input's Zarr array as Dask sees it. The worker holds the open array and the buffers."""
+class _Interpolated:
+    """A plan's stored variables as they are on the new grid. The worker holds the open arrays."""
 
-    def __init__(self, job_id: str, plan: FieldPlan) -> None:
-        self._job_id, self._name = job_id, plan.field.name
-        self.shape, self.dtype = plan.field.values.shape, plan.field.interpolation.dtype
+    def __init__(self, job: tuple[str, int], plan: Plan) -> None:
+        self._job_id, self._number = job
+        self.shape, self.dtype = (
+            (len(plan.fields), *plan.field.shape),
+            plan.field.interpolation.dtype,
+        )
         self.ndim = len(self.shape)
 
     def __getitem__(self, region: Region) -> NDArray[Any]:
-        return processor_of(self._job_id).read(self._name, region)
+        return processor_of(self._job_id).compute(self._number, region[1:])
 
 
-def waves(job_id: str, plan: FieldPlan, size: int) -> Iterator[Wave]:
-    """The variable's tasks, `size` at a time, so that the scheduler never holds them all."""
+def waves(job_id: str, number: int, plan: Plan, size: int) -> Iterator[Wave]:
+    """The tasks of a job's plan, `size` at a time, so that the scheduler never holds them all."""
     if plan.block_count == 0:
         return
-    written = _written_blocks(job_id, plan)
+    written = _written_blocks((job_id, number), plan)
     # Fused, a block's values never leave the thread that read them.
     graph = optimize_blockwise(written.dask, keys=[written.name])
     keys = ((written.name, *index) for index in np.ndindex(written.numblocks))
@@ -45,38 +48,30 @@ def waves(job_id: str, plan: FieldPlan, size: int) -> Iterator[Wave]:
         yield Wave(graph.cull(set(wave)), wave)
 
 
-def _written_blocks(job_id: str, plan: FieldPlan) -> Any:
+def _written_blocks(job: tuple[str, int], plan: Plan) -> Any:
     """An array with one flag for each block, which is computed by writing that block."""
-    field, sources = plan.field, plan.field.interpolation.geometry.sources
-    chunks = [
-        plan.block[sources.index(dim)] if dim in sources else -1
-        for dim in range(len(field.values.dims))
-    ]
-    values = da.from_array(
-        _StoredValues(job_id, plan),
-        chunks=tuple(chunks),
-        name=f"read {field.name}-{job_id}",
-        meta=np.empty((0,) * len(chunks), field.interpolation.dtype),
+    source, name = _Interpolated(job, plan), f"{plan.field.name}-{job[0]}"
+    outputs = da.from_array(
+        source,
+        chunks=(-1, *plan.block),
+        name=f"read {name}",
+        meta=np.empty((0,) * source.ndim, source.dtype),
         asarray=False,
         inline_array=True,
     )
-    return values.map_blocks(
-        _finish_block,
-        job=(job_id, field.name),
-        sources=sources,
-        chunks=(1,) * values.ndim,
-        meta=np.empty((0,) * values.ndim, np.bool_),
-        name=f"interpolate {field.name}-{job_id}",
+    return outputs.map_blocks(
+        _write_block,
+        job=job,
+        chunks=(1,) * source.ndim,
+        meta=np.empty((0,) * source.ndim, np.bool_),
+        name=f"interpolate {name}",
     )
 
 
-def _finish_block(
-    values: NDArray[Any], job: tuple[str, str], sources: tuple[int | None, ...], block_id: Shape
-) -> NDArray[np.bool_]:
-    (job_id, name), worker = job, get_worker()
+def _write_block(outputs: NDArray[Any], job: tuple[str, int], block_id: Shape) -> NDArray[np.bool_]:
+    (job_id, number), worker = job, get_worker()
     processor = processor_of(job_id)
-    index = tuple(0 if source is None else block_id[source] for source in sources)
-    laps = processor.finish(name, index, values)
+    laps, missing = processor.write(number, block_id[1:], outputs)
     worker.log_event(
         TIMINGS_TOPIC,
         {
@@ -84,6 +79,7 @@ def _finish_block(
             "name": str(worker.name),
             "device": processor.device.description,
             "laps": [tuple(lap) for lap in laps],
+            "missing": {name: tuple(counts) for name, counts in missing.items() if any(counts)},
         },
     )
-    return np.ones((1,) * values.ndim, np.bool_)
+    return np.ones((1,) * outputs.ndim, np.bool_)

@@ -1,30 +1,52 @@
-"""How each variable is cut, for a cluster of a given size."""
+"""How variables are grouped and cut, for a cluster of a given size."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 from dask.utils import format_bytes
-from numpy.typing import NDArray
 
 from gpubatch.errors import JobRefusedError, suggest
+from gpubatch.job.schema import Output
 from gpubatch.kernels.geometry import Shape
 from gpubatch.labels.fields import Field
 from gpubatch.labels.variable import Variable
 from gpubatch.planning import blocks
-from gpubatch.planning.blocks import Region, Workload
+from gpubatch.planning.blocks import Region
+from gpubatch.planning.workload import Extra, Limits, Workload
+
+MOST_IN_A_GROUP = 8
+_SCATTERED_CHUNKS = 4  # that scattered points are expected to hold at once
+_COPIES_OF_EXTRAS = 4  # stored, decoded, in order, and the codec's
+_WINDOW_SEARCH_BYTES = 24  # for each position: its first node, and the chunks that that touches
+_CAST_BYTES = 24
 
 
 @dataclass(frozen=True, eq=False)
-class FieldPlan:
-    field: Field
+class Plan:
+    """Variables that one kernel call does together, sharing its search for cells."""
+
+    fields: tuple[Field, ...]
+    work: Workload
     chunks: Shape
+    shards: Shape | None
     block: Shape
+    window: float  # the bytes of values that a block may hold at once
+
+    @property
+    def field(self) -> Field:
+        """Any of them stands for all."""
+        return self.fields[0]
 
     @property
     def block_count(self) -> int:
         return blocks.count_blocks(self.field.shape, self.block)
+
+    @property
+    def memory(self) -> int:
+        """The most that one thread holds."""
+        return self.work.host_memory(self.block, int(self.window))
 
     def indices(self) -> Iterator[Shape]:
         return blocks.block_indices(self.field.shape, self.block)
@@ -33,79 +55,151 @@ class FieldPlan:
         return blocks.block_region(self.field.shape, self.block, index)
 
 
-def plan_fields(
-    fields: list[Field], chunks: Mapping[str, int], memory_per_thread: int, threads: int
-) -> list[FieldPlan]:
-    """`chunks` is what the job asks for; `threads` counts those of all workers."""
-    dims = list(dict.fromkeys(dim for field in fields for dim in field.dims))
-    requested = {}
-    for name, size in chunks.items():
-        dim = name if name in dims else f"dim_{name}"
-        if dim not in dims:
+def plan_fields(fields: list[Field], output: Output, limits: Limits, threads: int) -> list[Plan]:
+    """`threads` counts those of all workers."""
+    chunks, shards = (_by_dim(fields, key, getattr(output, key)) for key in ("chunks", "shards"))
+    for dim in chunks.keys() & shards.keys():
+        if shards[dim] % chunks[dim]:
             raise JobRefusedError(
-                f"output.chunks: the output has no dimension '{name}'. {suggest(name, dims)}"
+                f"output.shards: {shards[dim]} along '{dim}' "
+                f"is not a multiple of the chunk, {chunks[dim]}"
             )
-        requested[dim] = size
-    return [_plan(field, requested, memory_per_thread, threads) for field in fields]
 
-
-def _plan(field: Field, requested: dict[str, int], memory: int, threads: int) -> FieldPlan:
-    work = _workload(field)
-    by_number = {
-        number: requested[dim] for number, dim in enumerate(field.dims) if dim in requested
-    }
-    chunks = blocks.choose_chunks(work, by_number)
-    least = work.memory(blocks.smallest_block(work, chunks))
-    if least > memory:
-        raise JobRefusedError(
-            f"the smallest block of '{field.name}' needs {format_bytes(least)}, but each thread "
-            f"has {format_bytes(memory)}. Raise cluster.memory, lower cluster.threads, or set "
-            f"output.chunks below {dict(zip(field.dims, chunks, strict=True))} along a batch "
-            "dimension."
+    def plan(group: tuple[Field, ...]) -> list[Plan]:
+        field = group[0]
+        work = workload_of(field)._replace(
+            variables=len(group), cast_itemsize=_CAST_BYTES * bool(output.dtype)
         )
-    return FieldPlan(field, chunks, blocks.choose_block(work, chunks, memory, threads))
+        sizes = blocks.choose_chunks(work, _by_number(field, chunks))
+        unit = None
+        if shards:
+            sizes, unit = blocks.choose_shards(work, sizes, _by_number(field, shards))
+        block = blocks.choose_block(work, unit or sizes, limits, threads)
+        window = blocks.choose_window(work, block, limits)
+        if len(group) > 1 and (window or 0) < work.window_bytes(block):
+            return plan(group[: len(group) // 2]) + plan(group[len(group) // 2 :])
+        if window is None:
+            raise JobRefusedError(_why_too_large(field, work, block, limits, bool(shards)))
+        return [Plan(group, work, sizes, unit, block, window)]
+
+    return [each for group in group_fields(fields) for each in plan(group)]
 
 
-def _workload(field: Field) -> Workload:
-    values, work = field.values, field.interpolation
-    stored, batch = values.data.chunks, field.batch_dims
+def group_fields(fields: list[Field]) -> list[tuple[Field, ...]]:
+    alike: dict[object, list[Field]] = {}
+    for field in fields:
+        work, values = field.interpolation, field.values
+        edges = tuple(along.tobytes() for along in values.edges)
+        key = (
+            values.dims,
+            edges,
+            values.data.dtype.itemsize,
+            work.dtype,
+            work.recipe,
+            work.fills.tobytes(),
+        )
+        alike.setdefault(key, []).append(field)
+    size = MOST_IN_A_GROUP
+    return [tuple(x[at : at + size]) for x in alike.values() for at in range(0, len(x), size)]
 
-    def member_bytes(variable: Variable, itemsize: int) -> int:
-        count = math.prod(size for dim, size in variable.sizes.items() if dim not in batch)
-        return count * max(itemsize, int(variable.data.dtype.itemsize))
 
-    own_positions = sum(
-        member_bytes(positions, locator.position(0).itemsize)
+def workload_of(field: Field) -> Workload:
+    values, work, batch = field.values, field.interpolation, field.batch_dims
+    stored = dict(zip(values.dims, values.chunks, strict=True))
+    natural = {
+        dim: stored[dim] if dim in batch else size
+        for dim, size in zip(field.dims, field.shape, strict=True)
+    }
+
+    # Where axes have a new dimension each, a piece of the output is taken to need a like piece of
+    # the input. For unsorted positions that is wrong, and costs passes but never memory.
+    new_dims = [dim for dim in field.dims if dim not in batch]
+    scaling = []
+    if len(new_dims) == len(field.axes) and not field.columns:
+        for dim, axis in zip(new_dims, field.axes, strict=True):
+            scaling.append(field.dims.index(dim))
+            natural[dim] = math.ceil(natural[dim] * stored[axis.dim] / values.sizes[axis.dim])
+
+    itemsize = work.dtype.itemsize
+    member = itemsize * math.prod(work.recipe.sizes)
+    stored_member = itemsize * math.prod(stored[axis.dim] for axis in field.axes)
+    is_own = not all(map(field.is_shared, field.positions))
+    expected = member if scaling or is_own else min(member, _SCATTERED_CHUNKS * stored_member)
+    stencil = member if field.columns else itemsize * math.prod(work.recipe.blend.taps)
+    if is_own and member <= blocks.MAX_CHUNK_INPUT_BYTES:
+        scaling = []  # members differ, so together they may need all of it
+        natural |= {dim: field.shape[field.dims.index(dim)] for dim in new_dims}
+
+    def extra(variable: Variable, nbytes: int) -> Extra:
+        return Extra(
+            tuple(field.dims.index(x) for x, size in variable.sizes.items() if size > 1), nbytes
+        )
+
+    extras = [
+        extra(
+            positions,
+            _COPIES_OF_EXTRAS * np.dtype(locator.position).itemsize + _WINDOW_SEARCH_BYTES,
+        )
         for positions, locator in zip(field.positions, work.locators, strict=True)
-        if not field.is_shared(positions)
-    )
+    ]
+    if field.columns:
+        spanned = {dim for term in field.columns.terms.values() for dim in term.dims}
+        dims = tuple(field.dims.index(dim) for dim in batch if dim in spanned)
+        extras.append(
+            Extra(dims, _COPIES_OF_EXTRAS * field.columns.dtype.itemsize * work.recipe.sizes[0])
+        )
+    if work.dtype.kind not in "fc":
+        extras.append(Extra(tuple({dim for x in extras for dim in x.dims}), 8))  # the probe
     return Workload(
         field.shape,
-        work.dtype.itemsize,
-        tuple(None if source is None else stored[source] for source in work.geometry.sources),
-        member_bytes(values, work.dtype.itemsize) + own_positions,
-        math.prod(stored) * values.data.dtype.itemsize,
+        itemsize,
+        tuple(max(1, size) for size in natural.values()),
+        tuple(field.dims.index(dim) for dim in batch),
+        tuple(scaling),
+        member,
+        max(expected, stencil),
+        stencil,
+        max(
+            variable.chunk_bytes
+            for variable in field.variables
+            if not isinstance(variable.data, np.ndarray) or variable is values
+        ),
+        tuple(extras),
     )
 
 
-def region_of(variable: Variable, field: Field, region: Region) -> Region:
-    """The part of the values or positions that a region of the output needs."""
-    batch = field.batch_dims
-    return tuple(
-        region[field.dims.index(dim)] if dim in batch and size > 1 else slice(0, size)
-        for dim, size in variable.sizes.items()
+def _by_dim(fields: list[Field], key: str, given: Mapping[str, int]) -> dict[str, int]:
+    dims = list(dict.fromkeys(dim for field in fields for dim in field.dims))
+    sizes = {}
+    for name, size in given.items():
+        if (dim := name if name in dims else f"dim_{name}") not in dims:
+            raise JobRefusedError(
+                f"output.{key}: the output has no dimension '{name}'. {suggest(name, dims)}"
+            )
+        sizes[dim] = size
+    return sizes
+
+
+def _by_number(field: Field, sizes: Mapping[str, int]) -> dict[int, int]:
+    return {number: sizes[dim] for number, dim in enumerate(field.dims) if dim in sizes}
+
+
+def _why_too_large(
+    field: Field, work: Workload, block: Shape, limits: Limits, sharded: bool
+) -> str:
+    least = work.members(block) * work.stencil_bytes
+    needed, room, remedy = (
+        work.host_memory(block, least),
+        limits.host,
+        "Raise cluster.memory, lower",
     )
-
-
-def align(positions: NDArray[Any], variable: Variable, field: Field) -> NDArray[Any]:
-    """A view of positions with the output's dimensions, in the output's order."""
-    order = [variable.dims.index(dim) for dim in field.dims if dim in variable.dims]
-    index = tuple(slice(None) if dim in variable.dims else None for dim in field.dims)
-    return positions.transpose(order)[(*index, ...)]
-
-
-def read_positions(field: Field, axis: int, region: Region) -> NDArray[Any]:
-    """One axis's positions for a region of the output, as its kernel takes them."""
-    variable, locator = field.positions[axis], field.interpolation.locators[axis]
-    positions = align(variable.read(region_of(variable, field, region)), variable, field)
-    return positions.astype(locator.position, order="C", copy=False)
+    if needed <= room:
+        needed, room, remedy = work.device_memory(block, least), limits.device, "On this GPU, lower"
+    key, sizes = "shards" if sharded else "chunks", dict(zip(field.dims, block, strict=True))
+    smaller = f"set output.{key} below {sizes}"
+    if 2 * work.stored_chunk_bytes > limits.host:
+        smaller = f"store the input in chunks smaller than {format_bytes(work.stored_chunk_bytes)}"
+    return (
+        f"the smallest block of '{field.name}' needs {format_bytes(needed)}, but each thread has "
+        f"{format_bytes(int(room))}. {remedy} cluster.threads, or {smaller}."
+    )

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpubatch.execution.devices import Device
 from gpubatch.kernels.geometry import Geometry
-from gpubatch.kernels.interpolation import Interpolation, make_fills
-from gpubatch.kernels.ruler import make_ruler
+from gpubatch.kernels.interpolation import Call, Interpolation
+from gpubatch.kernels.ruler import AxisSpec, Rules
 
 
 def prove(device: Device) -> None:
@@ -13,8 +13,8 @@ def prove(device: Device) -> None:
     dtype, lane = np.dtype(np.float32), device.new_lane()
     values, positions, out = (lane.host.take(use, (3,), dtype) for use in ("values", "at", "out"))
     values[:], positions[:], out[:] = (2, 4, 8), (1.5, 0.25, 7), 0
-    ruler = make_ruler(len(values), None, dtype, dtype, "linear")
-    work = Interpolation(Geometry((0,), (None,)), [ruler], "linear", dtype, make_fills(dtype, -1))
-    lane.interpolate(device.kernel(work), values, [positions], out)
+    axis = AxisSpec(len(values), None, dtype, Rules(off_grid=-1))
+    work = Interpolation(Geometry((0,), (None,)), [axis], "linear", dtype)
+    lane.interpolate(device.kernel(work), Call(values, [positions], out))
     if out.tolist() != [6, 2.5, -1]:
         raise RuntimeError(f"a test kernel gave {out.tolist()} in place of [6.0, 2.5, -1.0]")

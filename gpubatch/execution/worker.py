@@ -1,7 +1,7 @@
 """Delivers a job to each worker once, so that its tasks need carry only a key."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from distributed import Reschedule, WorkerPlugin, get_worker
@@ -14,22 +14,22 @@ ADMISSIONS_TOPIC = "gpubatch-admissions"
 
 
 class JobPlugin(WorkerPlugin):
-    """`paths` are those that a worker must see. With `dismiss`, one that is unfit closes."""
+    """With `dismiss`, a worker that is unfit closes."""
 
     processor: BlockProcessor | None = None
 
     def __init__(
         self,
         job_id: str,
-        assignments: Mapping[str, Assignment],
+        assignments: Sequence[Assignment],
         device: str,
-        paths: list[str],
+        needs: admission.Needs,
         *,
         dismiss: bool,
     ) -> None:
         self.name = job_id
         self._assignments = assignments
-        self._device, self._paths, self._dismiss = device, paths, dismiss
+        self._device, self._needs, self._dismiss = device, needs, dismiss
 
     async def setup(self, worker: Any) -> None:
         problem = await asyncio.to_thread(self._admit, worker)
@@ -42,7 +42,7 @@ class JobPlugin(WorkerPlugin):
             worker.loop.add_callback(worker.close, reason=problem)
 
     def _admit(self, worker: Any) -> str | None:
-        if problem := admission.why_unfit(self._device, self._paths, worker):
+        if problem := admission.why_unfit(self._device, self._needs, worker):
             return problem
         device = admission.open_device(admission.device_of(self._device, worker))
         self.processor = BlockProcessor(self._assignments, device)

@@ -83,6 +83,7 @@ class Cluster(Section):
     workers: PositiveInt | None = None
     threads: PositiveInt | None = None
     memory: ByteCount | None = None
+    device_memory: ByteCount | None = None
     dashboard: Annotated[str, AfterValidator(_listen_address)] = "127.0.0.1:8787"
     options: dict[str, Any] = Field(default_factory=dict)
 

@@ -2,9 +2,10 @@
 
 import math
 import numbers
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -26,17 +27,16 @@ class Section(BaseModel):
     """A mapping with fixed keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-    unsupported: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
+        if isinstance(data, cls):
+            return data
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         if not isinstance(data, Mapping):
             raise ValueError(f"expected keys ({', '.join(keys)}), but found {brief(data)}")
         for key in data:
-            if key in cls.unsupported:
-                raise ValueError(f"'{key}' is not supported yet; remove it")
             if key not in keys:
                 raise ValueError(f"unknown key {brief(key)}. {suggest(key, keys)}")
         return {key: value for key, value in data.items() if value is not None}
@@ -65,7 +65,7 @@ def parse_number(value: object) -> int | float:
     raise ValueError(f"{brief(value)} is not a number")
 
 
-def _finite(value: object) -> int | float:
+def parse_finite(value: object) -> int | float:
     if not math.isfinite(number := parse_number(value)):
         raise ValueError(f"{brief(value)} is not a finite number")
     return number
@@ -85,12 +85,31 @@ def one_of(*choices: str, unsupported: tuple[str, ...] = ()) -> BeforeValidator:
     return BeforeValidator(choose)
 
 
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def public(path: str) -> str:
+    """A path that may be shown: a URL loses its user, password and query."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*=.*$", "", path) if is_url(path) else path
+
+
+def _with_booleans(value: Any) -> Any:
+    """Keys and tokens stay text, even if they are all digits."""
+    if isinstance(value, Mapping):
+        return {key: _with_booleans(item) for key, item in value.items()}
+    return (
+        {"true": True, "false": False}.get(value.lower(), value)
+        if isinstance(value, str)
+        else value
+    )
+
+
 def _resolve(path: str, info: ValidationInfo) -> str:
     if not path.strip():
         raise ValueError("the path is empty")
-    if "://" in path:
-        raise ValueError("URLs are not supported yet; give a path on this machine")
-    if path.startswith(SAMPLE_PREFIX):
+    path = path.removeprefix("file://")
+    if is_url(path) or path.startswith(SAMPLE_PREFIX):
         return path
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     return str((folder / Path(path).expanduser()).resolve())
@@ -108,8 +127,9 @@ def _byte_count(value: object) -> int:
 
 
 Number = Annotated[int | float, PlainValidator(parse_number)]
-Finite = Annotated[int | float, PlainValidator(_finite)]
+Finite = Annotated[int | float, PlainValidator(parse_finite)]
 ByteCount = Annotated[int, PlainValidator(_byte_count), PlainSerializer(lambda x: f"{x}B")]
+StorageOptions = Annotated[dict[str, Any], AfterValidator(_with_booleans)]
 Location = Annotated[
     str,
     BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path),

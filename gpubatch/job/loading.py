@@ -4,17 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.fields import brief
+from gpubatch.job.fields import Section, brief, public
 from gpubatch.job.schema import TAGS, Job
 
 JobSource: TypeAlias = str | PathLike[str] | Mapping[str, Any]
+Model = TypeVar("Model", bound=Section)
 
 _MOST_PROBLEMS = 5
 _NULL = "tag:yaml.org,2002:null"
@@ -56,17 +57,31 @@ def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
             raise JobRefusedError(f"--set {setting}: expected KEY=VALUE, as in cluster.workers=4")
         data = _overridden(data, key.strip().split("."), _parse(value, f"--set {key}"))
 
+    return validate(Job, data, name, folder)
+
+
+def validate(model: type[Model], data: Any, name: str, folder: Path) -> Model:
     try:
-        return Job.model_validate(data, context={"folder": folder})
+        return model.model_validate(data, context={"folder": folder})
     except ValidationError as error:
         problems = [_describe(problem) for problem in error.errors()[:_MOST_PROBLEMS]]
         raise JobRefusedError("\n  ".join([f"{name} is not valid:", *problems])) from None
 
 
-def dump_job(job: Job) -> str:
-    """YAML that loads as the same job from any folder."""
-    keys = job.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+def dump_job(job: Job, *, shown: bool, leaving: set[str] | None = None) -> str:
+    """YAML that loads as the same job from any folder. To be `shown`, it loses its secrets."""
+    keys = job.model_dump(by_alias=True, exclude_unset=True, exclude=leaving, warnings=False)
+    keys = {key: keys[key] for key in ("input", "output", *keys)}
+    keys = _without_secrets(keys) if shown else keys
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def _without_secrets(keys: Any) -> Any:
+    if not isinstance(keys, dict):
+        return public(keys) if isinstance(keys, str) else keys
+    # Setup lines are where people export tokens.
+    hidden = ("storage_options", "setup")
+    return {key: "(not shown)" if key in hidden else _without_secrets(x) for key, x in keys.items()}
 
 
 def _parse(text: str | bytes, name: str) -> Any:

@@ -2,13 +2,14 @@
 
 import math
 from decimal import Decimal
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt, model_validator
+from pydantic import PlainValidator, PositiveInt, model_validator
 
-from gpubatch.job.fields import Finite, Section
+from gpubatch.job.fields import Finite, Section, parse_finite
+from gpubatch.job.times import parse_duration, parse_time
 
 MAX_POSITIONS = 10**8
 _LANDS = Decimal("1e-9")  # of a step: near enough to `stop` to count as landing on it
@@ -25,20 +26,31 @@ class Spacing(Section):
 
 
 class Range(Section):
-    start: Finite
-    stop: Finite
-    step: Finite | None = None
+    """Of numbers, or of times, which only a calendar can turn into numbers."""
+
+    start: Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_finite(x))]
+    stop: Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_finite(x))]
+    step: Annotated[Any, PlainValidator(lambda x: parse_duration(x) or parse_finite(x))] = None
     num: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.step is None) == (self.num is None):
             raise ValueError("a range needs either 'step' or 'num', and not both")
+        kinds = {isinstance(x, str) for x in (self.start, self.stop, self.step) if x is not None}
+        if len(kinds) > 1:
+            raise ValueError("a range of times needs times at both ends, and a step such as 6h")
+        if self.is_of_times:
+            return self
         if self.step is not None and (self.step == 0 or (self.stop - self.start) * self.step < 0):
             raise ValueError(f"a step of {self.step} never gets from {self.start} to {self.stop}")
         if self._count() > MAX_POSITIONS:
             raise ValueError(f"a range may have at most {MAX_POSITIONS:,} positions")
         return self
+
+    @property
+    def is_of_times(self) -> bool:
+        return isinstance(self.start, str)
 
     def _count(self) -> int:
         if self.num is not None:

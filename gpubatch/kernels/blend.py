@@ -4,26 +4,112 @@ Every loop on every device blends through `sample`, first axis first and with no
 multiply-add, so the choice of loop never changes a bit of the result.
 """
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from gpubatch.kernels.dialect import Cast, Compiler, Formula, Number, Numbers, Pointer
+from gpubatch.kernels.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers, Pointer
+from gpubatch.kernels.marks import BAD_COLUMN, OFF_GRID
+from gpubatch.kernels.methods import Element
 
 
-def build_sample(jit: Compiler, taps: Sequence[int], Word: Cast) -> Formula:
+class Blend(NamedTuple):
+    """All that a compiled `sample` is specialised by."""
+
+    element: Element
+    taps: tuple[int, ...]
+    skips: bool  # missing values, sharing their weight among the rest
+
+
+def build_sample(jit: Compiler, blend: Blend) -> Formula:
     """`sample(words, at, steps, weights)`: the blend of the stencil whose corner is `words[at]`.
 
-    `steps` and `weights` have an entry for each axis.
+    `steps` and `weights` have an entry for each of MAX_AXES. One more step leads to the other
+    part of a complex value, and is 0 for a real one.
     """
+    Word = blend.element.word
 
     def load(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
         return words[at]
 
-    sample = jit(load)
-    for axis, count in enumerate(taps):
+    if not blend.skips:
+        return _build_chain(jit, jit(load), blend)
+
+    def is_valid(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
+        other = words[at + steps[MAX_AXES]]
+        return Word(1) if (words[at] == words[at]) & (other == other) else Word(0)
+
+    validity = jit(is_valid)
+
+    def load_valid(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
+        value = words[at]
+        return value if validity(words, at, steps, weights) > Word(0) else Word(0)
+
+    total, share = _build_chain(jit, jit(load_valid), blend), _build_chain(jit, validity, blend)
+
+    def renormalised(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
+        valid = share(words, at, steps, weights)
+        return (Word(0) if valid == Word(0) else total(words, at, steps, weights)) / valid
+
+    return jit(renormalised)
+
+
+def build_fills(jit: Compiler, parts: int) -> tuple[Formula, Formula]:
+    """`fills_of(fills, part)` loads a word for each state, and `pick(those, state)` gives one."""
+
+    def fills_of(fills: Pointer, part: Number) -> Numbers:
+        return (
+            fills[part],
+            fills[parts + part],
+            fills[2 * parts + part],
+            fills[3 * parts + part],
+            fills[4 * parts + part],
+        )
+
+    def pick(fills: Numbers, state: Number) -> Number:
+        # Selects, because an index would keep this from vectorising, and from GPU registers.
+        fill = fills[0] if state == BAD_COLUMN else fills[1]
+        fill = fills[2] if state == OFF_GRID else fill
+        fill = fills[3] if state == OFF_GRID + 1 else fill
+        return fills[4] if state == OFF_GRID + 2 else fill
+
+    return jit(fills_of), jit(pick)
+
+
+def build_store(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
+    """Writes one point of `members`: (how many, the output's step, the values' step)."""
+    parts = blend.element.parts
+    sample, (fills_of, pick) = build_sample(jit, blend), build_fills(jit, parts)
+
+    def store(
+        out: Pointer,
+        target: Number,
+        values: Pointer,
+        corner: Number,
+        members: Numbers,
+        steps: Numbers,
+        weights: Numbers,
+        fills: Pointer,
+        state: Number,
+    ) -> None:
+        if state < 0:
+            for member in range(members[0]):
+                for part in range(parts):
+                    out[target + member * members[1] + part] = pick(fills_of(fills, part), state)
+        else:
+            for member in range(members[0]):
+                for part in range(parts):
+                    around = (steps[0], steps[1], steps[2], Index(parts - 1 - 2 * part))
+                    blended = sample(values, corner + member * members[2] + part, around, weights)
+                    out[target + member * members[1] + part] = blended
+
+    return jit(store)
+
+
+def _build_chain(jit: Compiler, sample: Formula, blend: Blend) -> Formula:
+    for axis, count in enumerate(blend.taps):
         if count == 2:
-            sample = _build_two_taps(jit, sample, axis, Word)
+            sample = _build_two_taps(jit, sample, axis, blend.element.word)
         elif count > 2:
-            sample = _build_more_taps(jit, sample, axis, count, Word)
+            sample = _build_more_taps(jit, sample, axis, count, blend.element.word)
     return sample
 
 

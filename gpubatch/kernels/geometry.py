@@ -53,3 +53,14 @@ def arrange(values: Shape, positions: tuple[Shape, ...], axes: tuple[int, ...]) 
         ) from None
     sources = tuple(None if dim in axes else dim for dim in kept)
     return Arrangement(Geometry(axes, sources), aligned, out_shape)
+
+
+def with_columns(out: Shape, values: Shape, nodes: Shape, axis: int) -> Shape:
+    """The output's shape once per-column nodes have broadcast against it."""
+    problem = f"values have shape {values} and nodes {nodes}"
+    if len(nodes) != len(values) or nodes[axis] != values[axis]:
+        raise ValueError(f"nodes must be 1-D, or have the values' dimensions and length: {problem}")
+    try:
+        return np.broadcast_shapes(out, (*nodes[:axis], 1, *nodes[axis + 1 :]))
+    except ValueError:
+        raise ValueError(f"nodes must broadcast against the output, {out}: {problem}") from None

@@ -1,80 +1,96 @@
 """All that is fixed about an interpolation, whichever device runs it and on whichever block."""
 
-import numbers
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from gpubatch.kernels.blend import Blend
+from gpubatch.kernels.fills import is_numeric, make_fills
 from gpubatch.kernels.geometry import Geometry
-from gpubatch.kernels.layout import Operands
-from gpubatch.kernels.methods import DType, element_of
-from gpubatch.kernels.ruler import Ruler
+from gpubatch.kernels.layout import Operands, Strided
+from gpubatch.kernels.marks import OFF_GRID
+from gpubatch.kernels.methods import TAPS, DType, element_of
+from gpubatch.kernels.recipe import Recipe
+from gpubatch.kernels.ruler import AxisSpec, make_ruler
+
+
+class Call(NamedTuple):
+    """A kernel's arrays, all on its device."""
+
+    values: Any  # along each axis, the ruler's nodes from its origin on
+    positions: Sequence[Any]
+    out: Any
+    nodes: Any = None  # of each column
+    origins: tuple[int, ...] = ()  # 0 where not given
 
 
 class Interpolation:
-    """`dtype` is that of both values and output; `fills` comes from `make_fills`."""
+    """`dtype` is that of both values and output. `marker` and `coded` are those of `make_fills`."""
 
     def __init__(
         self,
         geometry: Geometry,
-        rulers: Sequence[Ruler],
+        axes: Sequence[AxisSpec],
         method: str,
         dtype: DType,
-        fills: NDArray[Any],
+        *,
+        skips: bool = False,
+        marker: int | None = None,
+        coded: bool = False,
     ) -> None:
-        self.geometry = geometry
-        self.rulers = tuple(rulers)
-        self.locators = tuple(ruler.locator for ruler in rulers)
-        self.dtype = dtype
-        self.element = element_of(dtype, method)
-        self.fills = fills
+        if skips and TAPS[method] > 2:
+            raise ValueError(f"{method} cannot skip missing values; linear can")
+        self.geometry, self.axes, self.method, self.dtype = geometry, tuple(axes), method, dtype
+        off_grids = [axis.rules.off_grid for axis in axes]
+        # Off the grid along several axes, an error outranks NaN, and NaN a number.
+        ranks = [
+            (x != "error", is_numeric(x), dim)
+            for x, dim in zip(off_grids, geometry.axes, strict=True)
+        ]
+        order = sorted(range(len(axes)), key=ranks.__getitem__)
+        self.rulers = tuple(
+            make_ruler(axis, dtype, method, OFF_GRID + order.index(k))
+            for k, axis in enumerate(axes)
+        )
+        self.locators = tuple(ruler.locator for ruler in self.rulers)
+        if len(axes) > 1 and any(locator.column for locator in self.locators):
+            raise ValueError("per-column nodes allow only one interpolated axis")
+        self.fills = make_fills(dtype, [off_grids[k] for k in order], marker, coded=coded)
+        self.forbids = "error" in off_grids
+        self.can_mark_missing = (
+            dtype.kind in "fc" or marker is not None or all(map(is_numeric, off_grids))
+        )
+        taps = tuple(locator.taps for locator in self.locators)
+        blend = Blend(element_of(dtype, method), taps, skips and TAPS[method] > 1)
+        self.recipe = Recipe(blend, self.locators, tuple(ruler.size for ruler in self.rulers))
 
-    def operands(self, values: Any, positions: Sequence[Any], out: Any) -> Operands:
+    def operands(self, call: Call) -> Operands:
         """Describe a call's arrays. Kernels check no bounds, so a mismatch must stop here."""
-        operands = Operands.of(self.geometry, out, values, positions)
-        dtypes = tuple(array.dtype for array in (out, values, *positions))
-        wanted = (self.dtype, self.dtype, *(locator.position for locator in self.locators))
-        if dtypes != wanted:
+        arrays = [call.out, call.values, *call.positions]
+        wanted = [self.dtype, self.dtype, *(locator.position for locator in self.locators)]
+        if self.locators[0].column:
+            arrays.append(call.nodes)
+            wanted.append(self.locators[0].column)
+        if (dtypes := [array.dtype for array in arrays]) != wanted:
             raise TypeError(f"the kernel takes arrays of {wanted}, not {dtypes}")
-        _check_shapes(operands, tuple(ruler.size for ruler in self.rulers))
+        out, values, *others = (Strided(array.shape, array.strides) for array in arrays)
+        nodes = others.pop() if self.locators[0].column else None
+        operands = Operands(self.geometry, out, values, tuple(others), nodes)
+        _check_shapes(operands, self.recipe)
         return operands
 
 
 @lru_cache(maxsize=256)
-def _check_shapes(operands: Operands, sizes: tuple[int, ...]) -> None:
+def _check_shapes(operands: Operands, recipe: Recipe) -> None:
     geometry, values, out = operands.geometry, operands.values.shape, operands.out.shape
-    batch = tuple(1 if source is None else values[source] for source in geometry.sources)
-    fits = all(
-        size in (1, wanted)
-        for shape in (batch, *(position.shape for position in operands.positions))
-        for size, wanted in zip(shape, out, strict=True)
-    )
-    if not fits or tuple(values[axis] for axis in geometry.axes) != sizes:
-        raise ValueError(f"the kernel's axes have {sizes} nodes, which does not fit {operands}")
-
-
-def make_fills(dtype: DType, off_grid: complex, missing: int | None = None) -> NDArray[Any]:
-    """The outputs for a NaN position and for one off the grid, in that order.
-
-    An integer type has no NaN. There `missing` stands for it, or else a numeric `off_grid`, or
-    else zero, which the caller must see is never used.
-    """
-    if not isinstance(off_grid, numbers.Number | np.bool_):
-        raise TypeError(f"off_grid must be a number or NaN, not {off_grid!r}")
-    is_nan = off_grid != off_grid
-    if dtype.kind in "fc":
-        nan = complex(np.nan, np.nan) if dtype.kind == "c" else np.nan
-        largest = float(np.finfo(dtype).max)
-        fits = (dtype.kind == "c" or off_grid.imag == 0) and not largest < abs(off_grid) < np.inf
-        fills = [nan, nan if is_nan else off_grid if dtype.kind == "c" else off_grid.real]
-    else:
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        number = (missing or 0) if is_nan else off_grid.real
-        fits = off_grid.imag == 0 and low <= number <= high and number == int(number)
-        fills = [number if missing is None else missing, number]
+    lengths = recipe.sizes if operands.nodes else recipe.blend.taps
+    shapes = [position.shape for position in operands.positions]
+    fits = True
+    for held in (values, *([operands.nodes.shape] if operands.nodes else [])):
+        shapes.append(tuple(1 if source is None else held[source] for source in geometry.sources))
+        fits &= all(held[axis] >= n for axis, n in zip(geometry.axes, lengths, strict=True))
+    fits &= all(size in (1, n) for shape in shapes for size, n in zip(shape, out, strict=True))
     if not fits:
-        raise ValueError(f"off_grid is {off_grid!r}, which the output's type, {dtype}, cannot hold")
-    return np.array(fills, dtype)
+        raise ValueError(
+            f"the kernel's axes have {recipe.sizes} nodes, which does not fit {operands}"
+        )

@@ -1,8 +1,11 @@
 """The loops that a call needs, worked out from shapes and strides so that nothing is copied."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
+import numpy as np
+
+from gpubatch.kernels.dialect import Cast
 from gpubatch.kernels.geometry import Geometry, Shape
 from gpubatch.kernels.indexing import broadcast_strides
 
@@ -19,11 +22,7 @@ class Operands(NamedTuple):
     out: Strided
     values: Strided
     positions: tuple[Strided, ...]
-
-    @classmethod
-    def of(cls, geometry: Geometry, out: Any, values: Any, positions: Iterable[Any]) -> "Operands":
-        strided = [Strided(array.shape, array.strides) for array in (out, values, *positions)]
-        return cls(geometry, strided[0], strided[1], tuple(strided[2:]))
+    nodes: Strided | None = None  # of each column, with the values' dimensions
 
     def axis_strides(self) -> list[int]:
         strides = broadcast_strides(*self.values)
@@ -37,6 +36,7 @@ class Loop(NamedTuple):
     out: int
     values: int
     positions: tuple[int, ...]
+    nodes: int = 0
 
     @classmethod
     def once(cls, axes: int) -> "Loop":
@@ -45,23 +45,37 @@ class Loop(NamedTuple):
     @property
     def shared(self) -> bool:
         """Whether the same stencils serve every step."""
-        return not any(self.positions)
+        return not any(self.positions) and not self.nodes
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return (self.out, self.values, *self.positions)
+        return (self.out, self.values, *self.positions, self.nodes)
+
+
+def index_type(operands: Operands, units: list[int], sizes: Shape) -> Cast:
+    """32 bits if they can count everything. `units` are the bytes of each array's words."""
+    arrays = [operands.out, operands.values, *operands.positions]
+    arrays += [operands.nodes] if operands.nodes else []
+    reaches = [
+        sum(size * abs(step) for size, step in zip(*array, strict=True) if size > 1) // unit
+        for array, unit in zip(arrays, units, strict=True)
+    ]
+    largest = max(math.prod(operands.out.shape), *reaches, *operands.values.shape, *sizes)
+    return np.int32 if largest < 2**31 - 1024 else np.int64
 
 
 def loops_of(operands: Operands) -> list[Loop]:
     """The fewest loops that cover the output, outermost in its memory first."""
     values = broadcast_strides(*operands.values)
     positions = [broadcast_strides(*position) for position in operands.positions]
+    nodes = broadcast_strides(*operands.nodes) if operands.nodes else (0,) * len(values)
     loops = [
         Loop(
             size,
             operands.out.strides[dim],
             0 if source is None else values[source],
             tuple(position[dim] for position in positions),
+            0 if source is None else nodes[source],
         )
         for dim, (size, source) in enumerate(
             zip(operands.out.shape, operands.geometry.sources, strict=True)

@@ -1,7 +1,7 @@
 """Formulas that turn a position into a stencil: its first node, and weights from there on.
 
-In place of a first node, a position with no stencil has OFF_GRID or MISSING. The smallest of
-these over the axes decides the output. A two-tap stencil has one weight, that of its second node.
+In place of a first node, a position with no stencil has a negative state. The smallest over the
+axes decides the output. A two-tap stencil has one weight, that of its second node.
 """
 
 import math
@@ -9,72 +9,139 @@ import math
 import numpy as np
 
 from gpubatch.kernels.dialect import Cast, Compiler, Formula, Number, Numbers, Pointer
-from gpubatch.kernels.ruler import (
+from gpubatch.kernels.marks import (
+    BASE,
+    COLUMN_AT,
+    COLUMN_STEP,
     DENSITY,
     FIRST,
+    HIGH_REACH,
     HIGH_SNAP,
     HIGHEST,
     LAST,
+    LOW_REACH,
     LOW_SNAP,
     LOWEST,
+    MISSING,
     NODES,
+    OFF_STATE,
+    PERIOD,
     ROUNDING,
     ROUNDING_SHARE_OF_CELL,
     SIGN,
     Locator,
 )
 
-OFF_GRID = -1
-MISSING = -2
 
-
-def read_header(marks: Pointer) -> Numbers:
+def read_header(m: Pointer) -> Numbers:
     """A ruler's scalars, loaded once so that a loop can keep them in registers."""
-    return marks[0], marks[1], marks[2], marks[3], marks[4], marks[5], marks[6], marks[7], marks[8]
+    return m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7], m[8], m[9], m[10], m[11], m[12], m[13]
+
+
+def build_into_window(jit: Compiler, Index: Cast) -> Formula:
+    """Counts a first node from the values at hand, which hold stencils up to `room`."""
+
+    def into_window(first: Number, origin: Number, room: Number) -> Number:
+        local = Index(first - origin)
+        local = local if local > Index(0) else Index(0)
+        local = local if local < room else room
+        return first if first < Index(0) else local
+
+    return jit(into_window)
 
 
 def build_locate(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     """`locate(position, header, marks, size)` gives `(first, weights)`."""
-    Coordinate = locator.coordinate
-    stencil = _build_stencil(jit, locator, Index)
+    Coordinate, floor = locator.coordinate, jit.floor
+    periodic, extrapolates, exact = locator.periodic, locator.extrapolates, Coordinate is np.int64
+    stencil, distance = _build_stencil(jit, locator, Index), _build_distance(jit, locator)
+    least_integer = np.int64(1 - 2**63)
+
+    def float_is_missing(position: Number) -> Number:
+        return position != position
+
+    def is_not_a_time(position: Number) -> Number:
+        return position < least_integer
+
+    is_missing = jit(is_not_a_time if exact else float_is_missing)
 
     def locate(position: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
         given = Coordinate(position) * header[SIGN]
+        if periodic:
+            turned = given - header[PERIOD] * floor((given - header[BASE]) / header[PERIOD])
+            given = turned if turned == turned else given
         # Whatever is off the grid, NaN included, moves to an end, so every read is in bounds.
         x = given if given > header[LOW_SNAP] else header[FIRST]
         x = x if x < header[HIGH_SNAP] else header[LAST]
-        found = stencil(x, header, marks, size)
+        beyond = Coordinate(0)
+        if extrapolates:
+            is_beyond = (given < header[LOW_REACH]) | (given > header[HIGH_REACH])
+            beyond = distance(x, given - x) if is_beyond else beyond
+        found = stencil(x, beyond, header, marks, size)
         inside = (given >= header[LOWEST]) & (given <= header[HIGHEST])
-        outside = Index(OFF_GRID) if given == given else Index(MISSING)
-        return (Index(found[0]) if inside else outside), found[1]
+        first = Index(found[0]) if inside else Index(header[OFF_STATE])
+        return (Index(MISSING) if is_missing(position) else first), found[1]
 
     return jit(locate)
 
 
+def _build_distance(jit: Compiler, locator: Locator) -> Formula:
+    """`distance(start, step)`: how long a step from `start` is on the axis's scale."""
+    Coordinate, log1p = locator.coordinate, jit.log1p
+
+    def linear(start: Number, step: Number) -> Number:
+        return step
+
+    def logarithmic(start: Number, step: Number) -> Number:
+        length = log1p(step / start)
+        return length if start > Coordinate(0) else -length  # falling nodes are held negated
+
+    return jit(logarithmic if locator.log else linear)
+
+
+def build_node(jit: Compiler, locator: Locator) -> Formula:
+    """`node(header, marks, number)`. For per-column nodes, `marks` is the array of all columns."""
+    Coordinate = locator.coordinate
+
+    def shared_node(header: Numbers, marks: Pointer, number: Number) -> Number:
+        return marks[NODES + number]
+
+    def column_node(header: Numbers, marks: Pointer, number: Number) -> Number:
+        return Coordinate(marks[header[COLUMN_AT] + number * header[COLUMN_STEP]]) * header[SIGN]
+
+    return jit(column_node if locator.column else shared_node)
+
+
 def _build_stencil(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
-    """`stencil(x, header, marks, size)` for an `x` on the grid."""
+    """`stencil(x, beyond, header, marks, size)` for a position `beyond` an `x` on the grid."""
     Coordinate, Weight = locator.coordinate, locator.weight
     none = (Weight(0),) * 4
     find_cell = _build_find_cell(jit, locator, Index)
     fraction = _build_fraction(jit, locator)
 
-    def only_node(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
+    def only_node(
+        x: Number, beyond: Number, header: Numbers, marks: Pointer, size: Number
+    ) -> Numbers:
         return Index(size) - Index(1), none
 
-    def nearest(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
+    def nearest(
+        x: Number, beyond: Number, header: Numbers, marks: Pointer, size: Number
+    ) -> Numbers:
         cell, before, after, _width = find_cell(x, header, marks, size)
         onward = (before > after) | ((before == after) & (header[SIGN] > Coordinate(0)))
         return Index(cell + Index(onward)), none
 
-    def lower(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
+    def lower(x: Number, beyond: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
         cell, before, after, _width = find_cell(x, header, marks, size)
         zero = Coordinate(0)
         onward = (after == zero) | ((before > zero) & (header[SIGN] < zero))
         return Index(cell + Index(onward)), none
 
-    def two_taps(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
+    def two_taps(
+        x: Number, beyond: Number, header: Numbers, marks: Pointer, size: Number
+    ) -> Numbers:
         cell, before, after, width = find_cell(x, header, marks, size)
-        return cell, (fraction(before, after, width), none[1], none[2], none[3])
+        return cell, (fraction(before, after, width, beyond), none[1], none[2], none[3])
 
     if locator.method == "cubic":
         return _build_cubic(jit, locator, Index, find_cell, fraction)
@@ -92,6 +159,7 @@ def _build_find_cell(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     """`find_cell(...)` gives the cell, the distances to its two nodes, and its width."""
     Coordinate = locator.coordinate
     share = Coordinate(ROUNDING_SHARE_OF_CELL)
+    node, distance = build_node(jit, locator), _build_distance(jit, locator)
 
     def index_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
         last = Index(size - Index(2))
@@ -106,24 +174,21 @@ def _build_find_cell(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
             # The guess is settled against the nodes, so even ones change the speed alone.
             cell = Index((x - header[FIRST]) * header[DENSITY])
             cell = cell if cell < last else last
-            back = x < marks[NODES + cell]
-            onward = (x >= marks[NODES + cell + 1]) & (cell < last)
+            back = x < node(header, marks, cell)
+            onward = (x >= node(header, marks, cell + 1)) & (cell < last)
             cell = Index(cell + Index(onward) - Index(back))
         else:
             candidates = Index(last + Index(1))
             while candidates > Index(1):
                 half = Index(candidates >> Index(1))
-                cell = Index(cell + half * Index(marks[NODES + cell + half] <= x))
+                cell = Index(cell + half * Index(node(header, marks, cell + half) <= x))
                 candidates = Index(candidates - half)
-        before = x - marks[NODES + cell]
-        after = marks[NODES + cell + 1] - x
-        width = marks[NODES + cell + 1] - marks[NODES + cell]
-        slack = header[ROUNDING] if header[ROUNDING] < width * share else width * share
-        at_start = before <= slack
-        at_end = after <= slack
-        before = Coordinate(0) if at_start else (width if at_end else before)
-        after = Coordinate(0) if at_end else (width if at_start else after)
-        return cell, before, after, width
+        start = node(header, marks, cell)
+        end = node(header, marks, cell + 1)
+        slack = (end - start) * share
+        slack = header[ROUNDING] if header[ROUNDING] < slack else slack
+        x = start if x - start <= slack else (end if end - x <= slack else x)
+        return cell, distance(start, x - start), distance(x, end - x), distance(start, end - start)
 
     return jit(index_cell if locator.indexed else node_cell)
 
@@ -133,11 +198,12 @@ def _quotient_type(locator: Locator) -> Cast:
 
 
 def _build_fraction(jit: Compiler, locator: Locator) -> Formula:
-    """`fraction(before, after, width)`: how far across its cell a position counts as being."""
+    """`fraction(...)`: how far across its cell a position counts as being."""
     Coordinate, Weight, Quotient = locator.coordinate, locator.weight, _quotient_type(locator)
+    extrapolates, floor = locator.extrapolates, jit.floor
     almost_one = np.nextafter(Weight(1), Weight(0))
-    # Taylor's series of sin(pi t / 2), exact to float64 on [0, 1]. Unlike a library's cosine, it
-    # vectorises and is the same on every device.
+    # Taylor's series of sin(pi t / 2), exact to float64 on [-1, 1]. Unlike a library's cosine,
+    # it vectorises and is the same on every device.
     c = tuple(
         Weight((-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1))
         for k in range(11)
@@ -147,6 +213,8 @@ def _build_fraction(jit: Compiler, locator: Locator) -> Formula:
         return t
 
     def cosine(t: Number) -> Number:
+        if extrapolates:
+            t = t - Weight(2) * floor(t * Weight(0.5) + Weight(0.5))
         s = t * t
         tail = c[5] + s * (c[6] + s * (c[7] + s * (c[8] + s * (c[9] + s * c[10]))))
         sine = t * (c[0] + s * (c[1] + s * (c[2] + s * (c[3] + s * (c[4] + s * tail)))))
@@ -154,11 +222,14 @@ def _build_fraction(jit: Compiler, locator: Locator) -> Formula:
 
     ease = jit(cosine if locator.method == "cosine" else straight)
 
-    def fraction(before: Number, after: Number, width: Number) -> Number:
+    def fraction(before: Number, after: Number, width: Number, beyond: Number) -> Number:
+        if extrapolates:
+            before = before + beyond
         t = ease(Weight(Quotient(before) / Quotient(width)))
         # Narrowing must not put a position at a node: that would hide a missing neighbour.
-        t = t if t < almost_one else almost_one
-        return t if after > Coordinate(0) else Weight(1)
+        inside = t if t < almost_one else almost_one
+        inside = inside if after > Coordinate(0) else Weight(1)
+        return inside if beyond == Coordinate(0) else t
 
     return jit(fraction)
 
@@ -174,21 +245,25 @@ def _build_cubic(
     Weight, Quotient = locator.weight, _quotient_type(locator)
     taps, zero, one = locator.taps, Weight(0), Weight(1)
 
-    def even_width(marks: Pointer, cell: Number, width: Number) -> Number:
+    node, distance = build_node(jit, locator), _build_distance(jit, locator)
+
+    def even_width(header: Numbers, marks: Pointer, cell: Number, width: Number) -> Number:
         return one
 
-    def uneven_width(marks: Pointer, cell: Number, width: Number) -> Number:
-        return Weight(Quotient(marks[NODES + cell + 1] - marks[NODES + cell]) / Quotient(width))
+    def uneven_width(header: Numbers, marks: Pointer, cell: Number, width: Number) -> Number:
+        start = node(header, marks, cell)
+        own = distance(start, node(header, marks, cell + 1) - start)
+        return Weight(Quotient(own) / Quotient(width))
 
     relative_width = jit(even_width if locator.indexed else uneven_width)
 
-    def cubic(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
+    def cubic(x: Number, beyond: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
         cell, before, after, width = find_cell(x, header, marks, size)
-        t = fraction(before, after, width)
+        t = fraction(before, after, width, beyond)
         is_first = cell == Index(0)
         is_last = cell == Index(size - Index(2))
-        left = relative_width(marks, cell - Index(not is_first), width)
-        right = relative_width(marks, cell + Index(not is_last), width)
+        left = relative_width(header, marks, cell - Index(not is_first), width)
+        right = relative_width(header, marks, cell + Index(not is_last), width)
         sag = t * (t - one)
         left_bend = sag * (zero if is_first else (one if is_last else one - t)) / (one + left)
         right_bend = sag * (one if is_first else (zero if is_last else t)) / (one + right)

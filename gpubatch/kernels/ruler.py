@@ -1,4 +1,4 @@
-"""An axis's nodes, checked and laid out for the `locate` formula."""
+"""An axis's nodes and rules, checked and laid out for the `locate` formula."""
 
 import math
 from functools import lru_cache
@@ -7,65 +7,68 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.kernels import marks
 from gpubatch.kernels.dialect import Cast
+from gpubatch.kernels.marks import ROUNDING_SHARE_OF_CELL, ROUNDING_ULPS, Locator
 from gpubatch.kernels.methods import TAPS, DType, floating_type
+from gpubatch.kernels.periods import unroll
 
-# A ruler's marks: these scalars, then the nodes times SIGN, so that they always ascend.
-LOWEST, LOW_SNAP, HIGH_SNAP, HIGHEST, FIRST, LAST, SIGN, ROUNDING, DENSITY, NODES = range(10)
-
-ROUNDING_ULPS = 2
-ROUNDING_SHARE_OF_CELL = 0.01
+EDGE_RULES = ("clamp", "extrapolate", "error")
 _LAST_EXACT_FLOAT32 = 2**24
 
 
-class Locator(NamedTuple):
-    """All that a compiled `locate` is specialised by."""
+class Rules(NamedTuple):
+    off_grid: complex | str = math.nan
+    period: float | None = None
+    log: bool = False
 
-    method: str
-    taps: int
-    position: Cast  # as the positions are stored
-    coordinate: Cast  # as they are compared with nodes
-    weight: Cast
-    indexed: bool  # the nodes are 0..n-1, and are not stored
+
+class AxisSpec(NamedTuple):
+    size: int
+    nodes: NDArray[Any] | DType | None  # None for 0..n-1, or the type of per-column nodes
+    positions: DType
+    rules: Rules = Rules()
 
 
 class Ruler(NamedTuple):
+    """Its node `k` is the stored node `(k + shift) % cycle`, which is `k` unless it is periodic."""
+
     locator: Locator
     size: int
     marks: NDArray[Any]
+    shift: int
+    cycle: int
 
 
-def make_ruler(
-    size: int, nodes: NDArray[Any] | None, positions: DType, values: DType, method: str
-) -> Ruler:
-    """The ruler of an axis of `size` nodes, for positions and values of the given types."""
+def make_ruler(axis: AxisSpec, values: DType, method: str, state: int = marks.OFF_GRID) -> Ruler:
+    """`state` is what a position off this axis's grid gets."""
+    size, nodes, positions, rules = axis
     if size == 0:
         raise ValueError("an interpolated axis is empty, so there is nothing to interpolate from")
     _require_real("positions", positions)
-    if nodes is None:
-        return _index_ruler(size, positions, values, method)
-    check_nodes(nodes, size)
-    locator = _locator(size, nodes.dtype, positions, values, method)
-    sign = 1 if nodes[-1] >= nodes[0] else -1
-    rising = nodes.astype(locator.coordinate) * locator.coordinate(sign)
-    if rising.dtype.kind != nodes.dtype.kind and not (rising[1:] > rising[:-1]).all():
-        raise ValueError("these integer nodes are too large for floating positions to tell apart")
-    first, last = rising[0].item(), rising[-1].item()
-    rounding = _rounding(max(abs(first), abs(last)), nodes.dtype, positions)
-    end_cells = (rising[1] - first, last - rising[-2]) if size > 1 else (math.inf, math.inf)
-    bounds = _bounds(first, last, rounding, end_cells, locator.coordinate)
-    inner_rounding = rounding if nodes.dtype.kind == "f" else 0
-    header = np.array([*bounds, sign, inner_rounding, _density(rising)], locator.coordinate)
-    return Ruler(locator, size, np.concatenate([header, rising]))
+    if rules.period is not None and not (0 < rules.period < math.inf and not rules.log):
+        raise ValueError(
+            f"a period must be a positive number on a linear scale, not {rules.period}"
+        )
+    edge = rules.off_grid if rules.off_grid in ("clamp", "extrapolate") else None
+    if isinstance(nodes, np.dtype):
+        return _column_ruler(axis, nodes, values, method, edge, state)
+    if nodes is None and rules.period is None and not rules.log:
+        return _index_ruler(size, positions, values, method, edge, state)
+    return _node_ruler(
+        axis, np.arange(size) if nodes is None else nodes, values, method, edge, state
+    )
 
 
-def check_nodes(nodes: NDArray[Any], size: int) -> None:
+def check_nodes(nodes: NDArray[Any], size: int, rules: Rules) -> None:
     """Raise unless the nodes are `size` finite numbers that strictly rise or fall."""
     _require_real("nodes", nodes.dtype)
     if nodes.shape != (size,):
         raise ValueError(
             f"nodes have shape {nodes.shape}, but must be 1-D with the axis's length, {size}"
         )
+    if rules.period is not None:
+        return
     first, last = nodes[0].item(), nodes[-1].item()
     ordered = nodes[1:] > nodes[:-1] if last > first else nodes[1:] < nodes[:-1]
     if not ordered.all():
@@ -77,6 +80,8 @@ def check_nodes(nodes: NDArray[Any], size: int) -> None:
     limit = float(np.finfo(nodes.dtype).max) if nodes.dtype.kind == "f" else 2**63 - 1
     if not (abs(first) <= limit and abs(last) <= limit and abs(last - first) <= limit):
         raise ValueError(f"nodes and their span must be finite, but run from {first} to {last}")
+    if rules.log and min(first, last) <= 0:
+        raise ValueError(f"a log scale needs positive nodes, but they run from {first} to {last}")
 
 
 def _require_real(what: str, dtype: DType) -> None:
@@ -85,28 +90,76 @@ def _require_real(what: str, dtype: DType) -> None:
 
 
 @lru_cache(maxsize=256)
-def _index_ruler(size: int, positions: DType, values: DType, method: str) -> Ruler:
-    locator = _locator(size, None, positions, values, method)
-    bounds = _bounds(0, size - 1, _rounding(size - 1, positions), (1, 1), locator.coordinate)
-    return Ruler(locator, size, np.array([*bounds, 1, 0, 1], locator.coordinate))
+def _index_ruler(
+    size: int, positions: DType, values: DType, method: str, edge: Any, state: int
+) -> Ruler:
+    locator = _locator(size <= _LAST_EXACT_FLOAT32, positions, values, method, edge)
+    locator = locator._replace(indexed=True).on(size)
+    header = _header(0, size - 1, _rounding(size - 1, positions), (1, 1), locator.coordinate, edge)
+    header[marks.OFF_STATE] = state
+    return Ruler(locator, size, header, 0, size)
+
+
+def _column_ruler(
+    axis: AxisSpec, nodes: DType, values: DType, method: str, edge: Any, state: int
+) -> Ruler:
+    """Its header has only the rules: how far beyond the ends, and the rounding at size 1."""
+    _require_real("nodes", nodes)
+    if axis.rules.period is not None:
+        raise ValueError("per-column nodes cannot have a period")
+    narrow = nodes.char in "ef"
+    locator = _locator(narrow, axis.positions, values, method, edge).on(axis.size)
+    locator = locator._replace(column=np.float32 if narrow else np.float64, log=axis.rules.log)
+    header = _header(0, 0, 0, (0, 0), locator.coordinate, edge)
+    header[marks.ROUNDING], header[marks.OFF_STATE] = _rounding(1, nodes, axis.positions), state
+    return Ruler(locator, axis.size, header, 0, axis.size)
+
+
+def _node_ruler(
+    axis: AxisSpec, nodes: NDArray[Any], values: DType, method: str, edge: Any, state: int
+) -> Ruler:
+    size, _, positions, (_, period, log) = axis
+    check_nodes(nodes, size, axis.rules)
+    locator = _locator(nodes.dtype.char in "ef" and not period, positions, values, method, edge)
+    locator = locator._replace(periodic=period is not None, log=log)
+    if "f" not in (nodes.dtype.kind, positions.kind) and not period and not log:
+        locator = locator._replace(position=np.int64, coordinate=np.int64)
+    largest = np.abs(nodes).max() if period else max(abs(nodes[0].item()), abs(nodes[-1].item()))
+    rounding = _rounding(float(largest), nodes.dtype, positions)
+
+    if period is None:
+        sign, shift, cycle, base = 1 if nodes[-1] >= nodes[0] else -1, 0, size, 0.0
+        rising = nodes.astype(locator.coordinate) * locator.coordinate(sign)
+        if rising.dtype.kind != nodes.dtype.kind and not (rising[1:] > rising[:-1]).all():
+            raise ValueError(
+                "these integer nodes are too large for floating positions to tell apart"
+            )
+    else:
+        # Turning a position rounds it at the size of the period.
+        rounding = max(rounding, _rounding(float(largest) + period, np.dtype(float)))
+        rising, sign, shift, cycle, base, is_closed = unroll(nodes, period, TAPS[method], rounding)
+        if is_closed:
+            edge, locator = "round", locator._replace(extrapolates=False)
+
+    first, last = rising[0].item(), rising[-1].item()
+    cells = (rising[1] - first, last - rising[-2]) if len(rising) > 1 else (math.inf, math.inf)
+    header = _header(first, last, rounding, cells, locator.coordinate, edge)
+    inner_rounding = rounding if nodes.dtype.kind == "f" else 0
+    header[marks.SIGN :] = sign, inner_rounding, _density(rising), state, base, period or 0
+    return Ruler(
+        locator.on(len(rising)), len(rising), np.concatenate([header, rising]), shift, cycle
+    )
 
 
 @lru_cache(maxsize=256)
 def _locator(
-    size: int, nodes: DType | None, positions: DType, values: DType, method: str
+    narrow_nodes: bool, positions: DType, values: DType, method: str, edge: Any
 ) -> Locator:
-    taps = min(TAPS[method], size)
     weight = np.float32 if TAPS[method] == 1 else np.finfo(floating_type(values)).dtype.type
-    if size == 1:
-        method = "only node"
-    elif size == 2 and method == "cubic":
-        method = "linear"
-    if nodes is not None and nodes.kind != "f" and positions.kind != "f":
-        return Locator(method, taps, np.int64, np.int64, weight, indexed=False)
     position = np.float32 if positions.char in "ef" else np.float64
-    narrow_nodes = size <= _LAST_EXACT_FLOAT32 if nodes is None else nodes.char in "ef"
     coordinate = np.promote_types(position, weight).type if narrow_nodes else np.float64
-    return Locator(method, taps, position, coordinate, weight, indexed=nodes is None)
+    extrapolates = edge == "extrapolate"
+    return Locator(method, TAPS[method], position, coordinate, weight, extrapolates=extrapolates)
 
 
 def _rounding(largest: float, *dtypes: DType) -> float:
@@ -117,13 +170,24 @@ def _rounding(largest: float, *dtypes: DType) -> float:
     return math.ldexp(ROUNDING_ULPS, math.frexp(largest)[1] - 1 - min(digits))
 
 
-def _bounds(
-    first: float, last: float, rounding: float, end_cells: tuple[float, float], coordinate: Cast
-) -> list[float]:
-    """The marks from LOWEST to LAST."""
+def _header(
+    first: float,
+    last: float,
+    rounding: float,
+    end_cells: tuple[float, float],
+    coordinate: Cast,
+    edge: str | None,
+) -> NDArray[Any]:
     low, high = (min(rounding, ROUNDING_SHARE_OF_CELL * float(cell)) for cell in end_cells)
     reaches = ((first, -low), (first, low), (last, -high), (last, high))
-    return [*(_reach(node, distance, coordinate) for node, distance in reaches), first, last]
+    ends = [_reach(node, distance, coordinate) for node, distance in reaches]
+    limits = [ends[0], ends[-1]]
+    if edge:
+        # On a circle, every position has a place but an infinite one.
+        endless = np.finfo(float).max if edge == "round" else math.inf
+        endless = np.iinfo(np.int64).max if coordinate is np.int64 else endless
+        limits = [-endless, endless]
+    return np.array([*limits, *ends, first, last, 1, 0, 0, 0, 0, 0], coordinate)
 
 
 def _reach(node: float, distance: float, coordinate: Cast) -> float:

@@ -1,7 +1,7 @@
 """Resolves a job's `axes` to nodes and positions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,35 +9,68 @@ from numpy.typing import NDArray
 
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.job.ranges import Range, Spacing
-from gpubatch.job.schema import Axis, Stored
-from gpubatch.kernels.ruler import check_nodes
-from gpubatch.labels import conventions
+from gpubatch.job.schema import Axis, Operation, Stored
+from gpubatch.job.times import parse_time
+from gpubatch.kernels.ruler import AxisSpec, Rules, check_nodes
+from gpubatch.labels import conventions, times
+from gpubatch.labels.levels import Columns, columns_of
 from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
 
-Opener: TypeAlias = Callable[[str, str], Dataset]  # takes a path, and the job's key for messages
+Opener: TypeAlias = Callable[[Stored, str], Dataset]  # also takes the job's key, for messages
 
 _CURVILINEAR = "curvilinear and scattered source grids are not supported"
+_FULL_CIRCLE = 360
+_MOST_DESCRIBED = 10**6  # positions that are read only to word a message
 
 
 @dataclass(frozen=True, eq=False)
 class ResolvedAxis:
     dim: str
-    nodes: NDArray[Any] | None  # None for 0..n-1
+    nodes: NDArray[Any] | None  # None for 0..n-1, and where there are columns
+    columns: Columns | None
     node_attrs: Mapping[str, Any]
     positions: Variable
-    home: Dataset | None  # where the positions are stored, unless the job lists them
-    uses: frozenset[Variable]
-    is_circular: bool  # a longitude, unless the job says otherwise
+    labels: Variable  # the positions as the output records them
+    rules: Rules
+    timeline: times.Timeline | None = None  # of nodes and positions that are ticks
+    home: Dataset | None = None  # where the positions are stored, unless the job lists them
+    uses: frozenset[Variable] = frozenset()
+
+    @property
+    def needs(self) -> list[str]:
+        """The dimensions that a variable must have to be interpolated along this axis."""
+        terms = self.columns.terms.values() if self.columns else ()
+        return [self.dim, *(dim for term in terms for dim in term.dims)]
+
+    def spec(self, size: int) -> AxisSpec:
+        nodes = self.columns.dtype if self.columns else self.nodes
+        return AxisSpec(size, nodes, self.positions.dtype, self.rules)
+
+    def show(self, number: Any) -> str:
+        return self.timeline.show(number) if self.timeline else f"{number:g}"
+
+    def describe(self, numbers: NDArray[Any]) -> str:
+        valid = numbers[(numbers == numbers) & (numbers != times.NOT_A_TIME)]
+        return (
+            f"{self.show(valid.min())} to {self.show(valid.max())}" if valid.size else "all missing"
+        )
 
 
-def resolve_axes(axes: Mapping[str, Axis], source: Dataset, opener: Opener) -> list[ResolvedAxis]:
-    dims = [find_dim(key, source, "axes") for key in axes]
+def resolve_axes(operation: Operation, source: Dataset, opener: Opener) -> list[ResolvedAxis]:
+    dims = [find_dim(key, source, "axes") for key in operation.axes]
     if len(set(dims)) < len(dims):
-        raise JobRefusedError(f"axes: {' and '.join(axes)} are the same dimension")
-    return [
-        _resolve(f"axes.{key}", dim, axis, dims, source, opener)
-        for dim, (key, axis) in zip(dims, axes.items(), strict=True)
-    ]
+        raise JobRefusedError(f"axes: two of {', '.join(operation.axes)} are the same dimension")
+    resolved = []
+    for dim, (key, axis) in zip(dims, operation.axes.items(), strict=True):
+        if axis.off_grid is None:
+            axis = axis.model_copy(update={"off_grid": operation.off_grid})
+        try:
+            resolved.append(_resolve(f"axes.{key}", dim, axis, dims, source, opener))
+        except JobRefusedError:
+            raise
+        except (ValueError, TypeError) as error:
+            raise JobRefusedError(f"axes.{key}: {error}") from None
+    return resolved
 
 
 def find_dim(name: str, source: Dataset, key: str) -> str:
@@ -63,76 +96,100 @@ def _resolve(
 ) -> ResolvedAxis:
     size = max(v.sizes[dim] for v in source.variables.values() if dim in v.dims)
     if size == 0:
-        raise JobRefusedError(f"{key}: the dimension is empty")
-    origin = source.coordinate(dim)
-    if isinstance(axis.nodes, str | Stored):
-        origin, _ = _look_up(axis.nodes, f"{key}.from", source, opener)
-        _check_shared(origin, dim, dims, f"{key}.from", in_input=isinstance(axis.nodes, str))
-
-    nodes: NDArray[Any] | None = None
-    if isinstance(axis.nodes, Spacing | list):
-        # The coordinate's units say nothing about nodes that the job gives.
-        nodes = axis.nodes.take(size) if isinstance(axis.nodes, Spacing) else np.array(axis.nodes)
-        origin = None
-    elif origin is not None:
-        _check_real(origin, f"{key}.from")
-        nodes = origin.read()
-    if nodes is not None:
-        try:
-            check_nodes(nodes, size)
-        except ValueError as error:
-            raise JobRefusedError(f"{key}: {error}") from None
-    node_attrs = origin.attrs if origin is not None else {}
-
+        raise ValueError("the dimension is empty")
+    origin, columns = _find_nodes(key, dim, size, axis, dims, source, opener)
+    node_attrs = columns.attrs if columns else origin.attrs if origin else {}
     home = None
     if isinstance(axis.to, Range | list):
-        listed = axis.to.positions() if isinstance(axis.to, Range) else np.array(axis.to)
-        floating = nodes is not None and nodes.dtype.kind == "f"
-        positions = Variable(dim, (dim,), listed.astype(np.float64) if floating else listed)
+        labels = _listed(dim, axis.to, origin)
     else:
-        positions, home = _look_up(axis.to, f"{key}.to", source, opener)
-        _check_real(positions, f"{key}.to")
-    if clash := conventions.disagreement(node_attrs, positions.attrs):
-        raise JobRefusedError(
-            f"{key}: the nodes ({describe_range(nodes, size)}) and the positions "
-            f"({describe_range(positions.read(), 0)}) state different {clash}. Convert one of them."
-        )
-    uses = frozenset(v for v in (origin, positions, source.coordinate(dim)) if v is not None)
-    is_circular = conventions.is_longitude(node_attrs) and axis.period != "none"
-    return ResolvedAxis(dim, nodes, node_attrs, positions, home, uses, is_circular)
+        labels, home = _look_up(axis.to, f"{key}.to", source, opener)
+    uses = {origin, labels, source.coordinate(dim), *(columns.uses if columns else ())}
+
+    positions, timeline = labels, None
+    if times.is_time(labels) and not (columns and labels.is_numeric):
+        if origin is None or not times.is_time(origin):
+            raise ValueError("the positions are times, but the nodes are not")
+        timeline = times.Timeline.of(origin, labels)
+        origin, positions = timeline.attach(origin), timeline.attach(labels)
+    for variable in (origin, positions):
+        if variable is not None and variable.dtype.kind not in "iuf":
+            remedy = "; give the positions as times too" if times.is_time(variable) else ""
+            raise ValueError(f"'{variable.name}' holds {variable.dtype}, not real numbers{remedy}")
+
+    period = None if isinstance(axis.period, str) else axis.period
+    if axis.period is None and conventions.is_longitude(node_attrs) and not columns:
+        period = _FULL_CIRCLE
+    if timeline and (period or axis.scale == "log"):
+        raise ValueError("an axis of times can have no period and no log scale")
+    assert axis.off_grid is not None
+    rules = Rules(axis.off_grid, period, axis.scale == "log")
+    nodes = None if origin is None else origin.read()
+    if nodes is not None:
+        check_nodes(nodes, size, rules)
+    resolved = ResolvedAxis(
+        dim, nodes, columns, node_attrs, positions, labels, rules, timeline, home,
+        frozenset(x for x in uses if x is not None),
+    )  # fmt: skip
+    if not timeline and (clash := conventions.disagreement(node_attrs, labels.attrs)):
+        ours = "" if nodes is None else f" ({resolved.describe(nodes)})"
+        theirs = f" ({resolved.describe(labels.read())})" if labels.nbytes < _MOST_DESCRIBED else ""
+        raise ValueError(f"the nodes{ours} and the positions{theirs} state different {clash}")
+    return resolved
 
 
-def describe_range(numbers: NDArray[Any] | None, size: int) -> str:
-    numbers = np.array([0, size - 1]) if numbers is None else numbers[numbers == numbers]
-    return f"{numbers.min():g} to {numbers.max():g}" if numbers.size else "all missing"
+def _find_nodes(
+    key: str, dim: str, size: int, axis: Axis, dims: list[str], source: Dataset, opener: Opener
+) -> tuple[Variable | None, Columns | None]:
+    """Shared nodes, or those of each column; neither means 0..n-1."""
+    if axis.nodes is None:
+        return source.coordinate(dim), None
+    # The coordinate's units say nothing about nodes that the job gives.
+    if isinstance(axis.nodes, Spacing):
+        return Variable(dim, (dim,), axis.nodes.take(size)), None
+    if isinstance(axis.nodes, list):
+        return _listed(dim, axis.nodes, None), None
+
+    origin, home = _look_up(axis.nodes, f"{key}.from", source, opener)
+    if len(origin.dims) == 1 and "formula_terms" not in origin.attrs:
+        if home is source and origin.named and origin.dims != (dim,):
+            raise ValueError(f"'{origin.name}' runs along {origin.dims}, not '{dim}'")
+        return origin, None
+    columns = columns_of(origin, home)
+    spanned = {name for term in columns.terms.values() for name in term.dims}
+    if len(spanned & set(dims)) > 1:
+        raise ValueError(f"'{origin.name}' varies over {sorted(spanned)}; {_CURVILINEAR}")
+    if dim not in spanned:
+        raise ValueError(f"'{origin.name}' runs along {sorted(spanned)}, not '{dim}'")
+    if spanned == {dim}:
+        levels = columns.combine({name: term.read() for name, term in columns.terms.items()})
+        return replace(origin, data=levels, attrs=columns.attrs), None
+    if len(dims) > 1:
+        raise ValueError("per-column nodes allow only one interpolated axis; use two jobs")
+    return None, columns
+
+
+def _listed(dim: str, given: Range | list[Any], nodes: Variable | None) -> Variable:
+    """What the job spells out, in the nodes' calendar, and floating if they are."""
+    are_times = (
+        {given.is_of_times} if isinstance(given, Range) else {isinstance(x, str) for x in given}
+    )
+    if len(are_times) > 1:
+        raise ValueError("a list must hold only numbers or only times")
+    if are_times.pop():
+        return times.typed_times(dim, given, nodes)
+    numbers = given.positions() if isinstance(given, Range) else np.array(given)
+    floating = nodes is not None and nodes.dtype.kind == "f"
+    return Variable(dim, (dim,), numbers.astype(np.float64) if floating else numbers)
 
 
 def _look_up(
     reference: str | Stored, key: str, source: Dataset, opener: Opener
 ) -> tuple[Variable, Dataset]:
-    if isinstance(reference, str):
-        try:
-            float(reference)
-        except ValueError:
-            return source.require(reference, key), source
-        raise JobRefusedError(f"{key}: write a single number as a list, [{reference}]")
-    home = opener(reference.path, f"{key}.path")
-    return home.require(reference.variable or LONE_ARRAY, f"{key}.variable"), home
-
-
-def _check_real(variable: Variable, key: str) -> None:
-    if variable.data.dtype.kind not in "iuf":
-        raise JobRefusedError(
-            f"{key}: '{variable.name}' holds {variable.data.dtype}, not real numbers"
-        )
-
-
-def _check_shared(nodes: Variable, dim: str, dims: list[str], key: str, *, in_input: bool) -> None:
-    if len(set(nodes.dims) & set(dims)) > 1:
-        raise JobRefusedError(f"{key}: '{nodes.name}' varies over {nodes.dims}; {_CURVILINEAR}")
-    if len(nodes.dims) > 1 or "formula_terms" in nodes.attrs:
-        raise JobRefusedError(
-            f"{key}: '{nodes.name}' gives each column its own nodes, which is not supported yet"
-        )
-    if in_input and nodes.named and nodes.dims != (dim,):
-        raise JobRefusedError(f"{key}: '{nodes.name}' runs along {nodes.dims}, not '{dim}'")
+    if isinstance(reference, Stored):
+        home = opener(reference, f"{key}.path")
+        return home.require(reference.variable or LONE_ARRAY, f"{key}.variable"), home
+    is_number = reference.lstrip("-").replace(".", "", 1).isdecimal()
+    if reference not in source.variables and (is_number or parse_time(reference)):
+        raise JobRefusedError(f"{key}: write a single value as a list, [{reference}]")
+    return source.require(reference, key), source

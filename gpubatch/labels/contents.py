@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.schema import Job
+from gpubatch.job.schema import Operation
 from gpubatch.kernels.methods import copies_bits
 from gpubatch.labels import conventions
+from gpubatch.labels.arrays import Selected
 from gpubatch.labels.axes import Opener, ResolvedAxis, resolve_axes
 from gpubatch.labels.fields import Field, resolve_field
 from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
@@ -25,12 +26,16 @@ class Contents:
     left_out: dict[str, str]  # with the reason for each
 
 
-def resolve_contents(job: Job, source: Dataset, opener: Opener) -> Contents:
-    axes = resolve_axes(job.axes, source, opener)
-    chosen = _choose(job, source, axes)
-    fields = [
-        resolve_field(values, axes, source, _method(job, values), job.off_grid) for values in chosen
-    ]
+def resolve_contents(
+    operation: Operation,
+    source: Dataset,
+    opener: Opener,
+    variables: list[str] | None = None,
+    most_copied: float = MAX_COPIED_BYTES,
+) -> Contents:
+    axes = resolve_axes(operation, source, opener)
+    chosen, skips = _choose(operation, variables, source, axes), operation.missing == "skip"
+    fields = [resolve_field(x, axes, source, _method(operation, x), skips) for x in chosen]
     sizes = _common_sizes(fields)
     coordinates = _new_coordinates(axes, fields, source)
     for field in fields:
@@ -41,7 +46,7 @@ def resolve_contents(job: Job, source: Dataset, opener: Opener) -> Contents:
     for name, variable in source.variables.items():
         if variable in chosen or name in coordinates:
             continue
-        if reason := _why_not_copied(variable, axes, sizes, source):
+        if reason := _why_not_copied(variable, axes, sizes, source, most_copied):
             left_out[name] = _why_not_interpolated(variable, source, axes) or reason
         else:
             copied[name] = variable
@@ -65,18 +70,18 @@ def resolve_contents(job: Job, source: Dataset, opener: Opener) -> Contents:
     )
 
 
-def _choose(job: Job, source: Dataset, axes: list[ResolvedAxis]) -> list[Variable]:
+def _choose(
+    job: Operation, names: list[str] | None, source: Dataset, axes: list[ResolvedAxis]
+) -> list[Variable]:
     for name in job.method if isinstance(job.method, dict) else ():
         source.require(name, "method")
-    if job.input.variables is None:
+    if names is None:
         variables = source.variables.values()
         if chosen := [v for v in variables if not _why_not_interpolated(v, source, axes)]:
             return chosen
         dims = " and ".join(axis.dim for axis in axes)
         raise JobRefusedError(f"the input has no numeric variable to interpolate along {dims}")
-    chosen = [
-        source.require(name, "input.variables") for name in dict.fromkeys(job.input.variables)
-    ]
+    chosen = [source.require(name, "input.variables") for name in dict.fromkeys(names)]
     for variable in chosen:
         if reason := _why_unfit(variable, axes):
             raise JobRefusedError(
@@ -86,7 +91,7 @@ def _choose(job: Job, source: Dataset, axes: list[ResolvedAxis]) -> list[Variabl
 
 
 def _why_unfit(variable: Variable, axes: list[ResolvedAxis]) -> str | None:
-    if lacking := [axis.dim for axis in axes if axis.dim not in variable.dims]:
+    if lacking := [dim for axis in axes for dim in axis.needs if dim not in variable.dims]:
         return f"it lacks the dimension '{lacking[0]}'"
     return None if variable.is_numeric else "it is not numeric"
 
@@ -100,7 +105,11 @@ def _why_not_interpolated(v: Variable, source: Dataset, axes: list[ResolvedAxis]
 
 
 def _why_not_copied(
-    variable: Variable, axes: list[ResolvedAxis], sizes: dict[str, int], source: Dataset
+    variable: Variable,
+    axes: list[ResolvedAxis],
+    sizes: dict[str, int],
+    source: Dataset,
+    most: float,
 ) -> str | None:
     if any(axis.dim in variable.dims for axis in axes):
         return "it is not in input.variables"
@@ -109,12 +118,10 @@ def _why_not_copied(
     describes = variable.dims == (variable.name,) or variable.name in conventions.bounds_variables(
         source
     )
-    return (
-        "it is too large to copy" if variable.nbytes > MAX_COPIED_BYTES and not describes else None
-    )
+    return "it is too large to copy" if variable.nbytes > most and not describes else None
 
 
-def _method(job: Job, values: Variable) -> str:
+def _method(job: Operation, values: Variable) -> str:
     if isinstance(job.method, dict) and values.name in job.method:
         return job.method[values.name]
     general = "linear" if isinstance(job.method, dict) else job.method
@@ -150,12 +157,21 @@ def _new_coordinates(
             continue
         sizes = dict(zip(field.dims, field.shape, strict=True))
         dims = tuple(dim for dim in new_dims if positions.sizes[dim] == sizes[dim])
-        name = positions.name
+        name = axis.labels.name
         if name == LONE_ARRAY:
-            name = axis.dim if dims == (axis.dim,) else f"{axis.dim}_position"
-        attrs = conventions.lasting_attrs({**axis.node_attrs, **positions.attrs})
-        data = positions.read().reshape([sizes[dim] for dim in dims])
-        if name in coordinates and coordinates[name].attrs != attrs:
+            name = (
+                axis.dim if dims == (axis.dim,) or axis.dim not in sizes else f"{axis.dim}_position"
+            )
+        if name in coordinates and not any(
+            other.labels is axis.labels for other in axes if other is not axis
+        ):
             raise JobRefusedError(f"the positions of two axes are both called '{name}'")
+        # They are copied as they are stored, so only the nodes' attributes are sifted.
+        attrs = conventions.lasting_attrs(axis.node_attrs) | conventions.without_bounds(
+            axis.labels.attrs
+        )
+        data = axis.labels.data
+        if dims != positions.dims:
+            data = Selected(data, [None if dim in dims else 0 for dim in positions.dims])
         coordinates[name] = Variable(name, dims, data, attrs)
     return labels | coordinates

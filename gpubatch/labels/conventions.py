@@ -50,6 +50,10 @@ def lasting_attrs(attrs: Mapping[str, Any], *, blended: bool = False) -> dict[st
     return {key: value for key, value in attrs.items() if key not in dropped}
 
 
+def without_bounds(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in attrs.items() if key not in _BOUNDS}
+
+
 def with_coordinates(
     attrs: Mapping[str, Any], present: set[str], added: list[str]
 ) -> dict[str, Any]:

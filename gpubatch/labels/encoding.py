@@ -20,6 +20,8 @@ class Encoding(NamedTuple):
 
     @classmethod
     def of(cls, dtype: DType, attrs: Mapping[str, Any]) -> "Encoding":
+        if dtype.kind not in "biufc":
+            return cls(dtype, (), 1, 0)
         stored = dtype = dtype.newbyteorder("=")
         if dtype.kind in "iu" and "_Unsigned" in attrs:
             kind = "u" if str(attrs["_Unsigned"]).lower() == "true" else "i"

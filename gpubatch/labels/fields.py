@@ -7,17 +7,17 @@ import numpy as np
 
 from gpubatch.errors import JobRefusedError
 from gpubatch.kernels.geometry import Geometry, Shape
-from gpubatch.kernels.interpolation import Interpolation, make_fills
+from gpubatch.kernels.interpolation import Interpolation
 from gpubatch.kernels.methods import copies_bits, floating_type, result_type
-from gpubatch.kernels.ruler import make_ruler
-from gpubatch.labels import conventions
+from gpubatch.labels import conventions, times
 from gpubatch.labels.axes import ResolvedAxis
+from gpubatch.labels.levels import Columns
 from gpubatch.labels.variable import Dataset, Variable
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A variable to interpolate."""
+    """A variable to interpolate. Its kernel takes a stack of them, along a first dimension."""
 
     values: Variable
     positions: tuple[Variable, ...]  # for each axis, in the order of the values' dimensions
@@ -26,7 +26,8 @@ class Field:
     attrs: dict[str, Any]
     method: str
     interpolation: Interpolation
-    has_fill: bool  # whether the output's type can say that a position has no value
+    columns: Columns | None
+    axes: tuple[ResolvedAxis, ...]
 
     @property
     def name(self) -> str:
@@ -34,28 +35,53 @@ class Field:
 
     @property
     def batch_dims(self) -> list[str]:
-        sources = self.interpolation.geometry.sources
-        return [dim for dim, source in zip(self.dims, sources, strict=True) if source is not None]
+        interpolated = [axis.dim for axis in self.axes]
+        return [dim for dim in self.values.dims if dim not in interpolated]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """All that is read."""
+        return [
+            self.values,
+            *self.positions,
+            *(self.columns.terms.values() if self.columns else ()),
+        ]
 
     def is_shared(self, positions: Variable) -> bool:
         return all(positions.sizes.get(dim, 1) == 1 for dim in self.batch_dims)
 
 
 def resolve_field(
-    values: Variable, axes: list[ResolvedAxis], source: Dataset, method: str, off_grid: float
+    values: Variable,
+    axes: list[ResolvedAxis],
+    source: Dataset,
+    method: str,
+    skips: bool,
+    dims: tuple[str, ...] | None = None,
 ) -> Field:
+    """`dims` are the output's, where the caller has already lined the positions up with them."""
     if len(set(values.dims)) < len(values.dims):
         raise JobRefusedError(f"'{values.name}' repeats a dimension: {values.dims}")
     axes = sorted(axes, key=lambda axis: values.dims.index(axis.dim))
-    positions = {axis.dim: _with_names(axis.positions, values, axes) for axis in axes}
+    positions = {
+        axis.dim: axis.positions if dims else _with_names(axis.positions, values, axes)
+        for axis in axes
+    }
     batch = {dim: size for dim, size in values.sizes.items() if dim not in positions}
     for axis in axes:
         _check_same_labels(axis, list(batch), source)
     sizes = _output_sizes(values, positions, batch)
+    sizes = {dim: sizes[dim] for dim in dims or sizes}
     geometry = Geometry(
-        tuple(values.dims.index(axis.dim) for axis in axes),
-        tuple(values.dims.index(dim) if dim in batch else None for dim in sizes),
+        tuple(1 + values.dims.index(axis.dim) for axis in axes),
+        (0, *(1 + values.dims.index(dim) if dim in batch else None for dim in sizes)),
     )
+    columns = axes[0].columns
+    for term in columns.terms.values() if columns else ():
+        if any(values.sizes[dim] != size for dim, size in term.sizes.items()):
+            raise JobRefusedError(
+                f"the nodes '{term.name}', {term.sizes}, do not fit '{values.name}', {values.sizes}"
+            )
 
     encoding = values.encoding
     try:
@@ -63,13 +89,8 @@ def resolve_field(
         dtype = result_type(stored, method)
         is_exact = dtype.kind not in "fc"
         marker = int(encoding.missing[0]) if is_exact and encoding.missing else None
-        fills = make_fills(dtype, off_grid, marker)
-        rulers = [
-            make_ruler(
-                values.sizes[axis.dim], axis.nodes, axis.positions.encoding.decoded, dtype, method
-            )
-            for axis in axes
-        ]
+        specs = [axis.spec(values.sizes[axis.dim]) for axis in axes]
+        work = Interpolation(geometry, specs, method, dtype, skips=skips, marker=marker, coded=True)
     except (ValueError, TypeError) as error:
         raise JobRefusedError(f"'{values.name}': {error}") from None
 
@@ -85,8 +106,9 @@ def resolve_field(
         tuple(sizes.values()),
         attrs,
         method,
-        Interpolation(geometry, rulers, method, dtype, fills),
-        has_fill=not is_exact or marker is not None or off_grid == off_grid,
+        work,
+        columns,
+        tuple(axes),
     )
 
 
@@ -136,7 +158,10 @@ def _check_same_labels(axis: ResolvedAxis, batch: list[str], source: Dataset) ->
         if ours is None or theirs is None or ours.shape != theirs.shape:
             continue
         clash = conventions.disagreement(ours.attrs, theirs.attrs)
-        if clash or not np.array_equal(ours.data[...], theirs.data[...]):
+        if times.is_time(ours) and times.is_time(theirs):
+            line = times.Timeline.of(ours, theirs)
+            ours, theirs, clash = line.attach(ours), line.attach(theirs), None
+        if clash or not np.array_equal(ours.read(), theirs.read()):
             raise JobRefusedError(
                 f"axes.{axis.dim}.to: its '{dim}' coordinate differs from the input's"
                 + (f" ({clash})" if clash else "")

@@ -1,7 +1,7 @@
 """Named arrays, whatever holds them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.kernels.geometry import Shape
+from gpubatch.kernels.methods import DType
+from gpubatch.labels.arrays import Edges, edges_of, whole
 from gpubatch.labels.encoding import Encoding
+from gpubatch.planning.blocks import Region
 
 LONE_ARRAY = "values"
 
@@ -24,6 +27,7 @@ class Variable:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     named: bool = True  # whether `dims` came with the data
     zero_is_ambiguous: bool = False  # 0 is the store's fill value, and may or may not be data
+    to_ticks: Callable[[NDArray[Any]], NDArray[np.int64]] | None = None  # of decoded times
 
     @property
     def shape(self) -> Shape:
@@ -55,12 +59,31 @@ class Variable:
                 f"the packing or missing-value attributes of '{self.name}' are not numbers: {error}"
             ) from None
 
-    def read(self, region: Any = ...) -> NDArray[Any]:
-        """The real values of a region."""
-        raw = np.asarray(self.data[region])
-        out = np.empty(raw.shape, self.encoding.decoded)
-        self.encoding.decode(raw.astype(raw.dtype.newbyteorder("="), copy=False), out)
-        return out
+    @property
+    def dtype(self) -> DType:
+        """Of what `read` gives."""
+        return np.dtype(np.int64) if self.to_ticks else self.encoding.decoded
+
+    @cached_property
+    def edges(self) -> Edges:
+        return edges_of(self.data)
+
+    @property
+    def chunks(self) -> Shape:
+        """The largest stored chunk."""
+        return tuple(int(np.diff(along).max(initial=1)) for along in self.edges)
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * int(self.data.dtype.itemsize)
+
+    def read(self, region: Region | None = None) -> NDArray[Any]:
+        """The real values of a region, or all of them."""
+        raw = np.asarray(self.data[whole(self.shape) if region is None else region])
+        if self.is_numeric:
+            stored, raw = raw, np.empty(raw.shape, self.encoding.decoded)
+            self.encoding.decode(stored.astype(stored.dtype.newbyteorder("="), copy=False), raw)
+        return self.to_ticks(raw) if self.to_ticks else raw
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,5 +27,10 @@ def _environment() -> Environment:
         "size": wording.size,
         "rate": wording.rate,
     }
-    environment.globals |= {"STAGES": STAGES, "COPIES": COPIES, "findings": wording.findings}
+    environment.globals |= {
+        "STAGES": STAGES,
+        "COPIES": COPIES,
+        "findings": wording.findings,
+        "missing_lines": wording.missing_lines,
+    }
     return environment

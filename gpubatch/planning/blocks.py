@@ -1,11 +1,13 @@
 """Cuts an output into stored chunks, and groups the chunks into blocks."""
 
+import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 from gpubatch.kernels.geometry import Shape
+from gpubatch.planning.workload import Limits, Workload
 
 Region: TypeAlias = tuple[slice, ...]
 
@@ -15,95 +17,95 @@ MAX_CHUNK_INPUT_BYTES = 64 * 2**20  # what one output chunk may need read, howev
 MIN_BLOCK_BYTES = 16 * 2**20  # read and written; in less, a task's overhead shows
 # One scheduler hands out every block. Growing them with the cluster keeps its load the same.
 BLOCK_BYTES_PER_THREAD = 2 * 2**20
-# An array's buffer, the codec's own copy of it, and its compressed form.
-_COPIES_IN_FLIGHT = 3
-
-
-class Workload(NamedTuple):
-    """One variable's sizes. All tuples follow the output's dimensions."""
-
-    shape: Shape
-    itemsize: int
-    stored: tuple[int | None, ...]  # the input's chunk along each batch dimension, else None
-    member_input_bytes: int  # of values and own positions, for one member of the batch
-    stored_chunk_bytes: int
-
-    @property
-    def batch(self) -> list[int]:
-        return [dim for dim, chunk in enumerate(self.stored) if chunk is not None]
-
-    def input_bytes(self, piece: Shape) -> int:
-        return self.member_input_bytes * math.prod(piece[dim] for dim in self.batch)
-
-    def output_bytes(self, piece: Shape) -> int:
-        return self.itemsize * math.prod(piece)
-
-    def memory(self, block: Shape) -> int:
-        """The bytes that a thread needs to process a block."""
-        arrays = self.input_bytes(block) + self.output_bytes(block)
-        return _COPIES_IN_FLIGHT * arrays + 2 * self.stored_chunk_bytes
+_WINDOW_SLACK = 4  # times the estimate: a rotated piece of an image needs more than its area
 
 
 def choose_chunks(work: Workload, requested: Mapping[int, int]) -> Shape:
     """The output's chunks. They depend on the job alone, never on the cluster."""
-    whole = tuple(max(size, 1) for size in work.shape)
+    work, whole = work._replace(variables=1), work.whole
     chunks = tuple(
-        min(size, requested.get(dim) or stored or size)
-        for dim, (size, stored) in enumerate(zip(whole, work.stored, strict=True))
+        min(size, requested.get(dim, natural))
+        for dim, (size, natural) in enumerate(zip(whole, work.natural, strict=True))
     )
-    batch = [dim for dim in work.batch if dim not in requested]
-    others = [dim for dim in range(len(whole)) if dim not in work.batch and dim not in requested]
+    free = [dim for dim in work.order if dim not in requested]
+    reads_less = [dim for dim in free if dim in (*work.batch, *work.scaling)]
 
     def writable(piece: Shape) -> bool:
         return work.output_bytes(piece) <= MAX_CHUNK_BYTES
 
     def modest(piece: Shape) -> bool:
-        return writable(piece) and work.input_bytes(piece) <= MAX_CHUNK_INPUT_BYTES
+        return writable(piece) and work.window_bytes(piece) <= MAX_CHUNK_INPUT_BYTES
 
     ones = (1,) * len(whole)
-    chunks = _shrink(_shrink(chunks, ones, batch, modest), ones, others, writable)
-    return _grow(chunks, whole, batch, lambda x: work.output_bytes(x) >= MIN_CHUNK_BYTES, modest)
+    chunks = _shrink(_shrink(chunks, ones, reads_less, modest), ones, free, writable)
+    return _grow(chunks, whole, free, lambda x: work.output_bytes(x) >= MIN_CHUNK_BYTES, modest)
 
 
-def smallest_block(work: Workload, chunks: Shape) -> Shape:
-    """One chunk along the batch dimensions, and all of the others."""
-    return tuple(
-        chunk if dim in work.batch else max(size, 1)
-        for dim, (size, chunk) in enumerate(zip(work.shape, chunks, strict=True))
+def choose_shards(
+    work: Workload, chunks: Shape, requested: Mapping[int, int]
+) -> tuple[Shape, Shape]:
+    """Chunks that divide the shards, and the shards."""
+    shards = tuple(requested.get(dim, chunk) for dim, chunk in enumerate(chunks))
+    chunks = tuple(
+        next(size for size in range(min(chunk, shard), 0, -1) if shard % size == 0)
+        for chunk, shard in zip(chunks, shards, strict=True)
     )
+    # No larger than the array needs.
+    sizes = zip(shards, work.whole, chunks, strict=True)
+    return chunks, tuple(min(shard, -(-size // chunk) * chunk) for shard, size, chunk in sizes)
 
 
-def choose_block(work: Workload, chunks: Shape, memory: int, threads: int) -> Shape:
-    """A whole number of chunks, so that each stored object has one writer.
+def choose_block(work: Workload, unit: Shape, limits: Limits, threads: int) -> Shape:
+    """A whole number of `unit`s, the stored objects, so that each of those has one writer.
 
-    It covers an input chunk, so that none is decoded over and over, unless that would take more
-    than `memory` or leave one of the `threads` with no block.
+    It covers an input chunk, so that none is decoded over and over, unless that would pass the
+    limits or leave one of the `threads` with no block.
     """
-    unit = smallest_block(work, chunks)
-    whole = tuple(max(size, 1) for size in work.shape)
+    whole = work.whole
+    unit = tuple(map(min, unit, whole))
     covering = tuple(
-        min(size, -(-(stored or 1) // step) * step)
-        for size, stored, step in zip(whole, work.stored, unit, strict=True)
+        min(size, -(-natural // step) * step)
+        for size, natural, step in zip(whole, work.natural, unit, strict=True)
     )
+
+    def fits(block: Shape) -> bool:
+        return work.fits(block, work.window_bytes(block), limits)
 
     def allowed(block: Shape) -> bool:
-        return work.memory(block) <= memory and count_blocks(whole, block) >= threads
+        return fits(block) and count_blocks(whole, block) >= threads
 
     def worth_a_task(block: Shape) -> bool:
         enough = max(MIN_BLOCK_BYTES, BLOCK_BYTES_PER_THREAD * threads)
-        return work.input_bytes(block) + work.output_bytes(block) >= enough
+        return work.window_bytes(block) + work.output_bytes(block) >= enough
 
-    block = _shrink(covering, unit, work.batch, allowed)
-    return _grow(block, whole, work.batch, worth_a_task, allowed)
+    return _grow(
+        _shrink(covering, unit, work.order, allowed), whole, work.order, worth_a_task, allowed
+    )
+
+
+def choose_window(work: Workload, block: Shape, limits: Limits) -> int | None:
+    """How many bytes of values a block may hold at once; None if the least is too much."""
+    members = work.members(block)
+    most = max(_WINDOW_SLACK * work.window_bytes(block), MAX_CHUNK_INPUT_BYTES)
+    sizes = range(members * work.stencil_bytes, min(most, members * work.member_bytes) + 1)
+    fitting = bisect.bisect(sizes, False, key=lambda size: not work.fits(block, size, limits))
+    return sizes[fitting - 1] if fitting else None
 
 
 def count_blocks(shape: Shape, block: Shape) -> int:
-    return math.prod(-(-size // step) for size, step in zip(shape, block, strict=True))
+    return math.prod(grid_of(shape, block))
+
+
+def grid_of(shape: Shape, block: Shape) -> Shape:
+    return tuple(-(-size // step) for size, step in zip(shape, block, strict=True))
 
 
 def block_indices(shape: Shape, block: Shape) -> Iterator[Shape]:
-    counts = [-(-size // step) for size, step in zip(shape, block, strict=True)]
-    return itertools.product(*map(range, counts))
+    return itertools.product(*map(range, grid_of(shape, block)))
+
+
+def shape_of(region: Region) -> Shape:
+    return tuple(part.stop - part.start for part in region)
 
 
 def block_region(shape: Shape, block: Shape, index: Shape) -> Region:
@@ -117,7 +119,7 @@ def _resized(piece: Shape, dim: int, size: int) -> Shape:
     return (*piece[:dim], size, *piece[dim + 1 :])
 
 
-def _shrink(piece: Shape, unit: Shape, dims: list[int], fits: Callable[[Shape], bool]) -> Shape:
+def _shrink(piece: Shape, unit: Shape, dims: Sequence[int], fits: Callable[[Shape], bool]) -> Shape:
     """Cut down outer dimensions first, in whole units, and evenly where a small factor allows."""
     for dim in dims:
         while piece[dim] > unit[dim] and not fits(piece):
@@ -130,7 +132,7 @@ def _shrink(piece: Shape, unit: Shape, dims: list[int], fits: Callable[[Shape], 
 def _grow(
     piece: Shape,
     whole: Shape,
-    dims: list[int],
+    dims: Sequence[int],
     enough: Callable[[Shape], bool],
     fits: Callable[[Shape], bool],
 ) -> Shape:

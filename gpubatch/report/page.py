@@ -12,6 +12,7 @@ from gpubatch.labels.contents import Contents
 from gpubatch.pages.rendering import render
 from gpubatch.report.pictures import compare
 from gpubatch.storage.inputs import open_dataset
+from gpubatch.storage.places import Place
 
 _MOST_COMPARISONS = 8
 
@@ -30,11 +31,7 @@ def check_report_path(path: Path, stores: list[Path]) -> None:
 
 
 def write_report(path: Path, job: Job, contents: Contents, summary: dict[str, Any]) -> None:
-    result = open_dataset(summary["output"], "output.path")
-    # Setup lines are where people export tokens, and a report is made to be passed on.
-    if job.cluster.setup:
-        cluster = job.cluster.model_copy(update={"setup": ["(not shown)"]})
-        job = job.model_copy(update={"cluster": cluster})
+    result = open_dataset(Place(job.output.path, job.output.storage_options), "output.path")
     drawn = [field for field in contents.fields if all(field.shape)][:_MOST_COMPARISONS]
     page = render(
         "report.html",
@@ -43,7 +40,7 @@ def write_report(path: Path, job: Job, contents: Contents, summary: dict[str, An
         when=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         comparisons=[compare(x.name, x.batch_dims, contents.source, result) for x in drawn],
         attributes={field.name: field.attrs for field in contents.fields},
-        settings=dump_job(job),
+        settings=dump_job(job, shown=True),
     )
     try:
         path.write_text(page, encoding="utf-8")

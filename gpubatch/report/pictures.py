@@ -2,12 +2,14 @@
 
 import base64
 import io
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gpubatch.labels.arrays import Selected
 from gpubatch.labels.variable import Dataset, Variable
 
 _MOST_PIXELS, _FEWEST_PIXELS = 800, 100  # along a side
@@ -59,11 +61,15 @@ def _first_slice(variable: Variable, batch: list[str], home: Dataset) -> _Slice:
     # One step keeps the shape true, unless that would leave too little of a short side.
     step = max((-(-sizes[dim] // _MOST_PIXELS) for dim in shown), default=1)
     steps = {dim: slice(None, None, min(step, sizes[dim] // _FEWEST_PIXELS or 1)) for dim in shown}
-    values = np.atleast_1d(variable.read(tuple(steps.get(dim, 0) for dim in variable.dims)))
+    choices = [
+        np.arange(size)[steps[dim]] if dim in steps else 0 for dim, size in variable.sizes.items()
+    ]
+    sample = replace(variable, dims=tuple(shown), data=Selected(variable.data, choices))
+    values = np.atleast_1d(sample.read())
     values = (np.abs(values) if values.dtype.kind == "c" else values).astype(np.float64)
     coordinate = home.coordinate(shown[0]) if shown else None
     has_labels = coordinate is not None and coordinate.data.dtype.kind in "iuf"
-    labels = coordinate.read(steps[shown[0]]).astype(float) if coordinate and has_labels else None
+    labels = coordinate.read()[steps[shown[0]]].astype(float) if coordinate and has_labels else None
     caption = " by ".join(f"{sizes[dim]} {dim}" for dim in shown) or "one value"
     return _Slice(values, labels, caption)
 

@@ -1,74 +1,95 @@
-"""Lays out the output as a Zarr v3 group that xarray opens."""
+"""Lays out a Zarr group that xarray opens. Its metadata is written last, so a part never opens."""
 
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+import numcodecs
 import numpy as np
 import zarr
+from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, ZstdCodec
+from zarr.core.sync import sync
+from zarr.storage import MemoryStore, StorePath
 
 from gpubatch.kernels.geometry import Shape
 from gpubatch.kernels.methods import DType
-from gpubatch.labels.fields import Field
+from gpubatch.labels.arrays import slab_chunks
 from gpubatch.labels.variable import Variable
+from gpubatch.planning.blocks import block_indices, block_region
 from gpubatch.storage.fill_values import encode_fill
+from gpubatch.storage.zarr_input import V2_DIMS
 
-_COMPRESSORS = {
-    "lz4": BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
-    "zstd": ZstdCodec(),
-    "none": None,
+_COMPRESSORS: dict[str, dict[int, Any]] = {
+    "lz4": {
+        2: numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE),
+        3: BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
+    },
+    "zstd": {2: numcodecs.Zstd(), 3: ZstdCodec()},
+    "none": {2: None, 3: None},
 }
 
 
-def create_field(group: zarr.Group, field: Field, chunks: Shape, compressor: str) -> Any:
-    dtype = field.interpolation.dtype
-    return _create(
-        group, field.name, field.dims, field.shape, dtype, field.attrs, chunks, compressor
-    )
+class Header(NamedTuple):
+    name: str
+    dims: tuple[str, ...]
+    shape: Shape
+    dtype: DType
+    attrs: Mapping[str, Any]
 
 
-def write_variable(group: zarr.Group, variable: Variable, chunks: Shape | None = None) -> None:
-    """Copy a variable as it is stored."""
-    data = np.asarray(variable.data[...])
-    chunks = chunks or tuple(max(size, 1) for size in data.shape)
-    dtype = variable.data.dtype
-    dtype = dtype.newbyteorder("=") if variable.is_numeric else dtype
-    array = _create(group, variable.name, variable.dims, data.shape, dtype, variable.attrs, chunks)
-    array[...] = data
-
-
-def consolidate(path: Path) -> None:
-    """xarray warns about a store without consolidated metadata, and Zarr about one with it."""
-    with warnings.catch_warnings(action="ignore", category=Warning):
-        zarr.consolidate_metadata(path)
-
-
-def _create(
-    group: zarr.Group,
-    name: str,
-    dims: tuple[str, ...],
-    shape: Shape,
-    dtype: DType,
-    attrs: Mapping[str, Any],
-    chunks: Shape,
-    compressor: str = "lz4",
-) -> Any:
-    attrs = dict(attrs)
-    if "_FillValue" in attrs:
-        attrs["_FillValue"] = encode_fill(attrs["_FillValue"], dtype)
-    # Zarr warns that fixed-width text has no specification; the input already holds it.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return group.create_array(
-            name,
-            shape=shape,
-            dtype=dtype,
-            chunks=chunks,
-            dimension_names=dims,
-            attributes=attrs,
-            fill_value=np.nan if dtype.kind in "fc" else None,
-            compressors=_COMPRESSORS[compressor],
-            # Looking for a chunk that holds only fill costs more than compressing it.
-            config={"write_empty_chunks": True},
+class OutputGroup:
+    def __init__(
+        self, store: Store, attrs: Mapping[str, Any], version: int = 3, compressor: str = "lz4"
+    ) -> None:
+        self._store, self._compressor = store, _COMPRESSORS[compressor][version]
+        self._version: Literal[2, 3] = 2 if version == 2 else 3
+        self._documents: dict[str, Any] = {}
+        self._skeleton = MemoryStore(self._documents)
+        self._group = zarr.create_group(
+            self._skeleton, zarr_format=self._version, attributes=dict(attrs)
         )
+
+    def create(self, header: Header, chunks: Shape, shards: Shape | None = None) -> Any:
+        """An array whose chunks go to the store, and whose metadata waits for `finish`."""
+        name, dims, shape, dtype, attrs = header
+        attrs, fill = dict(attrs), np.nan if dtype.kind in "fc" else None
+        if self._version == 2:
+            attrs[V2_DIMS], fill = list(dims), attrs.pop("_FillValue", fill)
+        elif "_FillValue" in attrs:
+            attrs["_FillValue"] = encode_fill(attrs["_FillValue"], dtype)
+        # Zarr warns that fixed-width text has no specification; the input already holds it.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            outline = self._group.create_array(
+                name,
+                shape=shape,
+                dtype=dtype,
+                chunks=chunks,
+                shards=shards,
+                dimension_names=dims if self._version == 3 else None,
+                attributes=attrs,
+                fill_value=fill,
+                compressors=self._compressor,
+            )
+        # Looking for a chunk that holds only fill costs more than compressing it.
+        config: Any = {"write_empty_chunks": True}
+        return zarr.Array(zarr.AsyncArray(outline.metadata, StorePath(self._store, name), config))
+
+    def copy(self, variable: Variable, chunks: Shape | None = None) -> None:
+        """Write a variable as it is stored, a chunk at a time."""
+        shape, dtype = variable.shape, variable.data.dtype
+        dtype = dtype.newbyteorder("=") if variable.is_numeric else dtype
+        chunks = chunks or slab_chunks(shape, dtype.itemsize)
+        array = self.create(
+            Header(variable.name, variable.dims, shape, dtype, variable.attrs), chunks
+        )
+        for index in block_indices(shape, chunks):
+            region = block_region(shape, chunks, index)
+            array[region] = np.asarray(variable.data[region])
+
+    def finish(self) -> None:
+        # xarray warns about a store without consolidated metadata, and Zarr about one with it.
+        with warnings.catch_warnings(action="ignore", category=Warning):
+            zarr.consolidate_metadata(self._skeleton)
+        for key in sorted(self._documents, key=lambda key: "/" not in key):
+            sync(self._store.set(key, self._documents[key]))

@@ -1,15 +1,14 @@
 """Generated data sets whose exact interpolation is known."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
+from zarr.abc.store import Store
 
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.labels.variable import Variable
-from gpubatch.storage.outputs import write_variable
+from gpubatch.storage.outputs import OutputGroup
 
 _DAYS = 128
 
@@ -25,7 +24,7 @@ def _zigzag(x: Any, half_period: int) -> Any:
     return 2 * np.abs(x / half_period % 2 - 1) - 1
 
 
-def write_sample(name: str, path: Path) -> None:
+def write_sample(name: str, store: Store) -> None:
     if name != "ridges":
         raise JobRefusedError(
             f"input.path: there is no sample '{name}'. {suggest(name, ['ridges'])}"
@@ -35,9 +34,10 @@ def write_sample(name: str, path: Path) -> None:
         "latitude": (np.arange(-90.0, 91), "degrees_north"),
         "longitude": (np.arange(0.0, 361), "degrees_east"),
     }
-    group = zarr.create_group(path, attributes={"title": "Generated sample: ridges"})
+    output = OutputGroup(store, {"title": "Generated sample: ridges"})
     for dim, (labels, units) in coordinates.items():
-        write_variable(group, Variable(dim, (dim,), labels, {"units": units}))
+        output.copy(Variable(dim, (dim,), labels, {"units": units}))
     values = ridges(*np.ix_(*(labels for labels, _ in coordinates.values()))).astype(np.float32)
     temperature = Variable("temperature", tuple(coordinates), values, {"units": "K"})
-    write_variable(group, temperature, chunks=(4, *values.shape[1:]))
+    output.copy(temperature, chunks=(4, *values.shape[1:]))
+    output.finish()

@@ -1,5 +1,6 @@
-"""Timings in words, the same in the terminal, the dashboard and the report."""
+"""Figures in words, the same in the terminal, the dashboard and the report."""
 
+import math
 from typing import Any
 
 
@@ -36,3 +37,20 @@ def findings(timings: dict[str, Any]) -> list[str]:
         lines.append(f"Worker {name} is straggling: {slowdown:.1f}x as slow as the others.")
     lost = [name for name, worker in timings["workers"].items() if not worker["alive"]]
     return lines + [f"Worker {name} was lost." for name in lost]
+
+
+def missing_lines(summary: dict[str, Any]) -> list[str]:
+    """For each variable, how many outputs have no value, and why."""
+    causes = {
+        "off_grid": "off the grid",
+        "missing_input": "from missing input",
+        "bad_column": "in bad columns",
+    }
+    lines = []
+    for name, counts in summary["missing"].items():
+        if parts := [
+            f"{counts[cause]:,} {words}" for cause, words in causes.items() if counts[cause]
+        ]:
+            total = math.prod(summary["variables"][name]["shape"])
+            lines.append(f"Missing in {name}, of {total:,}: {', '.join(parts)}.")
+    return lines or ["No output is missing."]

@@ -71,7 +71,7 @@ def test_integers_need_a_numeric_off_grid_only_off_the_grid(approx):
         ({"nodes": [0, 1, np.nan, 3]}, ValueError, "nan"),
         ({"nodes": [0, 1, 2, np.inf]}, ValueError, "finite"),
         ({"nodes": np.arange(4).astype("M8[D]")}, TypeError, "datetime64"),
-        ({"off_grid": "zero"}, TypeError, "off_grid"),
+        ({"off_grid": "zero"}, ValueError, "off_grid"),
         ({"off_grid": 1j}, ValueError, "cannot hold"),
         ({"out": np.zeros((2, 3, 2))}, ValueError, r"shape \(2, 3, 1\)"),
         ({"out": np.zeros((2, 3, 1), np.float32)}, ValueError, "float64"),
@@ -103,4 +103,4 @@ def test_masked_values_are_missing():
 
 def test_a_dask_array_is_not_silently_loaded():
     with pytest.raises(TypeError, match="Dask array"):
-        gpubatch.approx1(da.zeros(4), [0.5])
+        gpubatch.approx1(np.zeros(4), da.zeros(4))

@@ -88,9 +88,9 @@ def test_bad_batch_files_are_refused(tmp_path, line, message):
 def test_a_wrong_kernel_fails(monkeypatch):
     right = CpuKernel.__call__
 
-    def wrong(self, values, positions, out):
-        right(self, values, positions, out)
-        out[2, 3, :7] *= 1 + 1e-5
+    def wrong(self, call):
+        right(self, call)
+        call.out[2, 3, :7] *= 1 + 1e-5
 
     monkeypatch.setattr(CpuKernel, "__call__", wrong)
     (case,) = bench(SMALL, status=1)["cases"]
@@ -111,7 +111,7 @@ def test_a_case_that_is_all_fill_is_mistrusted():
 
 def test_unimplemented_cases_set_the_status_unless_allowed():
     assert verdicts("--method=pchip", "9:5", status=1) == ["unimplemented"]
-    assert verdicts("5x5x5:3x3x3", "--allow-unimplemented") == ["unimplemented"]
+    assert verdicts("5x5x5x5:3x3x3x3", "--allow-unimplemented") == ["unimplemented"]
 
 
 def test_data_is_seeded_and_never_zero():

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -13,6 +14,8 @@ from gpubatch.errors import JobRefusedError
 from gpubatch.job.loading import dump_job, load_job
 from tests.cli.test_run import invoke
 from tests.helpers import ROOT, job_for, write_job
+
+snapshot = partial(dump_job, shown=False)
 
 KEYS = {
     "device": "cuda",
@@ -134,8 +137,8 @@ def test_refusals(tmp_path, cluster, message):
 )
 def test_shipped_jobs_load_and_survive_being_saved(tmp_path, path):
     job = load_job(path)
-    (tmp_path / "saved.yaml").write_text(dump_job(job))
-    assert dump_job(load_job(tmp_path / "saved.yaml")) == dump_job(job)
+    (tmp_path / "saved.yaml").write_text(snapshot(job))
+    assert snapshot(load_job(tmp_path / "saved.yaml")) == snapshot(job)
     assert load_job(tmp_path / "saved.yaml").cluster == job.cluster
     if job.cluster.walltime:
         assert "exec " in invoke("submit", path, "--dry-run").stdout

@@ -69,7 +69,7 @@ def folder(tmp_path):
 def queue_job(folder, **cluster):
     path = save(xr.Dataset({"v": (("t", "y", "x"), VALUES)}), folder / "in.zarr")
     # So little memory that each member is a block.
-    keys = {"output": {"chunks": {"t": 1}}, "cluster": QUEUE | {"memory": "465kB"} | cluster}
+    keys = {"output": {"chunks": {"t": 1}}, "cluster": QUEUE | {"memory": "12kB"} | cluster}
     return write_job(folder, job_for(folder, path, {"x": {"to": POSITIONS}}, **keys))
 
 

@@ -5,8 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from gpubatch.kernels.methods import element_of
-from gpubatch.kernels.ruler import make_ruler
+from gpubatch.kernels.geometry import Geometry
+from gpubatch.kernels.interpolation import Interpolation
+from gpubatch.kernels.ruler import AxisSpec, Rules
 from tests.helpers import METHODS
 
 pytestmark = pytest.mark.gpu
@@ -18,6 +19,10 @@ ALL_FLOAT32 = [
     ("cubic", "c8", "f4", None, (9, 9), 3, np.int32),
     ("cosine", "c8", "f4", "f4", (9,), 5, np.int64),
     ("cubic", "f4", "f4", "f4", (3, 1), 4, np.int32),
+    ("cubic", "f4", "f4", None, (9, 9, 9), 3, np.int32),
+    ("cosine", "c8", "f4", ("f4", Rules("extrapolate"), True), (9, 9), 2, np.int32),
+    ("linear", "f4", "f4", (np.dtype("f4"), Rules(log=True), False), (9,), 2, np.int32),
+    ("cubic", "f4", "f4", np.dtype("f4"), (9,), 3, np.int32),
 ]
 WIDER = [
     *((method, "f8", "f8", "f8", (9, 9), 3, np.int64) for method in METHODS),
@@ -25,7 +30,14 @@ WIDER = [
     ("cubic", "c16", "f8", "f8", (9, 9), 5, np.int64),
     ("cubic", "f4", "i8", "i8", (9,), 1, np.int32),
     ("nearest", "u1", "f8", None, (9, 9), 2, np.int32),
+    ("linear", "f4", "f8", ("f8", Rules(period=9), False), (9, 9), 2, np.int32),
+    ("cubic", "c16", "f8", np.dtype("f8"), (9,), 4, np.int64),
 ]
+
+
+def _nodes(kind, size):
+    """A type alone means that each column has its own."""
+    return np.arange(1, size + 1, dtype=kind) if isinstance(kind, str) else kind
 
 
 def compile_for(architecture, method, values, positions, nodes, sizes, rank, index_type):
@@ -36,11 +48,14 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
     from gpubatch.kernels.cuda.transpile import OPTIONS
 
     values, positions = np.dtype(values), np.dtype(positions)
-    locators = tuple(
-        make_ruler(size, nodes and np.arange(size, dtype=nodes), positions, values, method).locator
-        for size in sizes
-    )
-    source = source_of(Variant(element_of(values, method), locators, rank, index_type))
+    if isinstance(nodes, tuple):
+        nodes, rules, skips = nodes
+    else:
+        rules, skips = Rules(), False
+    specs = [AxisSpec(size, _nodes(nodes, size), positions, rules) for size in sizes]
+    geometry = Geometry(tuple(range(len(sizes))), ())
+    recipe = Interpolation(geometry, specs, method, values, skips=skips).recipe
+    source = source_of(Variant(recipe.blend, recipe.locators, rank, index_type))
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     # CuPy adds the two options after OPTIONS. The driver's cache would hide the report.
     added = ["-ftz=true", "--device-as-default-execution-space"]
@@ -57,7 +72,8 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
 def test_compiles_cleanly(cupy_module, architecture, variant):
     ptx, report = compile_for(architecture, *variant)
     assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
-    assert "fma." not in ptx
+    takes_logs = isinstance(variant[3], tuple) and variant[3][1].log  # the library's own are fused
+    assert takes_logs or "fma." not in ptx
     if variant in ALL_FLOAT32:
         assert ".f64" not in ptx
     elif variant[2] == "f8":

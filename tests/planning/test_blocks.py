@@ -3,35 +3,61 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpubatch.planning import blocks
-from gpubatch.planning.blocks import Workload
+from gpubatch.planning.workload import Extra, Limits, Workload
 
 FIELD = 721 * 1440 * 4
 
 
 @st.composite
 def workloads(draw):
-    shape = draw(st.lists(st.integers(1, 40), min_size=1, max_size=4))
-    stored = [draw(st.none() | st.integers(1, 50)) for _ in shape]
-    scale = st.sampled_from([1, 100, 10**4, 10**6])
-    return Workload(tuple(shape), draw(scale), tuple(stored), draw(scale), draw(scale))
-
-
-@given(workloads(), st.data(), st.integers(1, 16), st.integers(0, 2**33))
-def test_blocks_are_whole_chunks_that_tile_the_output_once(work, data, threads, memory):
-    dims = st.integers(0, len(work.shape) - 1)
-    requested = data.draw(st.dictionaries(dims, st.integers(1, 50)))
-    chunks = blocks.choose_chunks(work, requested)
-    block = blocks.choose_block(work, chunks, memory, threads)
-    least = blocks.smallest_block(work, chunks)
-
-    assert all(chunks[dim] == min(size, work.shape[dim]) for dim, size in requested.items())
-    assert requested or work.output_bytes(chunks) <= blocks.MAX_CHUNK_BYTES
-    assert work.memory(block) <= max(memory, work.memory(least))
-    assert blocks.count_blocks(work.shape, block) >= min(
-        threads, blocks.count_blocks(work.shape, least)
+    shape = tuple(draw(st.lists(st.integers(1, 40), min_size=1, max_size=4)))
+    roles = [draw(st.sampled_from(["batch", "scaling", "other"])) for _ in shape]
+    batch, scaling = (
+        tuple(k for k, x in enumerate(roles) if x == role) for role in ("batch", "scaling")
     )
-    for size, step, chunk, stored in zip(work.shape, block, chunks, work.stored, strict=True):
-        assert step == size or (stored is not None and step % chunk == 0)
+    scale = st.sampled_from([1, 100, 10**4, 10**6])
+    natural, member = tuple(draw(st.integers(1, size)) for size in shape), draw(scale)
+    extras = (Extra(scaling, draw(scale)),)
+    variables = draw(st.integers(1, 3))
+    return Workload(
+        shape,
+        draw(scale),
+        natural,
+        batch,
+        scaling,
+        member,
+        member,
+        1,
+        draw(scale),
+        extras,
+        variables,
+    )
+
+
+@given(workloads(), st.data(), st.integers(1, 16), st.integers(0, 2**33), st.integers(0, 2**33))
+def test_blocks_are_whole_stored_objects_that_tile_the_output_once(
+    work, data, threads, host, device
+):
+    sizes = st.dictionaries(st.integers(0, len(work.shape) - 1), st.integers(1, 50))
+    requested, limits = data.draw(sizes), Limits(host, device)
+    chunks = blocks.choose_chunks(work, requested)
+    assert all(chunks[dim] == min(size, work.shape[dim]) for dim, size in requested.items())
+    assert requested or work.output_bytes(chunks) <= work.variables * blocks.MAX_CHUNK_BYTES
+
+    chunks, unit = blocks.choose_shards(work, chunks, data.draw(sizes))
+    block = blocks.choose_block(work, unit, limits, threads)
+    window = blocks.choose_window(work, block, limits)
+    for size, step, shard, chunk in zip(work.shape, block, unit, chunks, strict=True):
+        assert shard % chunk == 0
+        assert step == size or step % shard == 0
+    if window is None:
+        assert block == tuple(map(min, unit, work.shape))
+    else:
+        assert work.host_memory(block, window) <= host
+        assert work.device_memory(block, window) <= device
+    assert blocks.count_blocks(work.shape, block) >= min(
+        threads, blocks.count_blocks(work.shape, unit)
+    )
     if blocks.count_blocks(work.shape, block) < 2000:
         written = np.zeros(work.shape, int)
         for index in blocks.block_indices(work.shape, block):
@@ -39,19 +65,30 @@ def test_blocks_are_whole_chunks_that_tile_the_output_once(work, data, threads, 
         assert (written == 1).all()
 
 
+def fields(shape, stored, scaling=(1, 2)):
+    return Workload(shape, 4, (stored, *shape[1:]), (0,), scaling, FIELD, FIELD, 16, stored * FIELD)
+
+
 def test_chunks_follow_the_input_at_real_scale():
-    work = Workload((175320, 361, 720), 4, (24, None, None), FIELD, 24 * FIELD)
+    work = fields((175320, 361, 720), 24)
     chunks = blocks.choose_chunks(work, {})
     assert chunks == (12, 361, 720)
-    assert blocks.choose_block(work, chunks, 2**31, 16) == (24, 361, 720)
-    assert blocks.choose_block(work, chunks, 2**29, 16) == (12, 361, 720)
+    assert blocks.choose_block(work, chunks, Limits(2**31), 16) == (24, 361, 720)
+    assert blocks.choose_block(work, chunks, Limits(4e8), 16) == (12, 361, 720)
+    assert blocks.choose_block(work, chunks, Limits(2**31, device=10**8), 16) == (12, 361, 720)
+
+
+def test_blocks_grow_with_the_cluster():
+    work = fields((175320, 361, 720), 4)
+    small, large = (blocks.choose_block(work, (4, 361, 720), Limits(2**33), n) for n in (4, 1024))
+    assert (small[0], large[0]) == (4, 128)
 
 
 def test_tiny_stored_chunks_are_grouped():
-    work = Workload((10**6, 100), 4, (1, None), 400, 400)
+    work = Workload((10**6, 100), 4, (1, 100), (0,), (1,), 400, 400, 8, 400)
     assert work.output_bytes(blocks.choose_chunks(work, {})) >= blocks.MIN_CHUNK_BYTES
 
 
 def test_a_small_output_does_not_need_the_whole_input_at_once():
-    stations = Workload((175320, 10), 4, (1, None), FIELD, FIELD)
-    assert stations.input_bytes(blocks.choose_chunks(stations, {})) <= blocks.MAX_CHUNK_INPUT_BYTES
+    stations = fields((175320, 10), 1, scaling=())
+    assert stations.window_bytes(blocks.choose_chunks(stations, {})) <= blocks.MAX_CHUNK_INPUT_BYTES

@@ -12,6 +12,7 @@ from tests.standin.arrays import DeviceArray
 from tests.standin.streams import get_current_stream
 
 _BEFORE = """
+#include <math.h>
 #define __device__
 #define __global__
 static thread_local struct { unsigned x, y; } threadIdx, blockIdx, blockDim;

@@ -29,6 +29,7 @@ def install(assign):
         },
         cupy.cuda.runtime: {
             "getDeviceProperties": lambda device: {"name": b"Stand-in"},
+            "memGetInfo": lambda: (2**34, 2**34),
             "deviceSynchronize": streams.NULL.synchronize,
         },
     }

@@ -13,7 +13,7 @@ from gpubatch.job.cluster import Cluster
 
 DEFAULT_THREADS = 4
 _MEMORY_PER_THREAD = {"auto": 4 * 2**30, "cpu": 4 * 2**30, "cuda": 8 * 2**30}
-_PYTHON_MEMORY = 2**30  # the queue's limit covers the interpreter and its libraries too
+_DEVICE_MEMORY = 16 * 2**30  # where the job does not say; the nodes cannot be asked beforehand
 _DRIVER_CORES = 2
 _DEATH_SECONDS = 120  # a worker that finds no scheduler for this long gives its node back
 _COMMON_OPTIONS = ("job_directives_skip", "python", "local_directory")
@@ -22,13 +22,11 @@ _MALLOC = "export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=3355443
 
 
 def queue_resources(settings: Cluster) -> Resources:
-    """`memory` is what blocks may use."""
     check_options(settings.options, (*_COMMON_OPTIONS, *DIALECTS[settings.kind].options))
     threads, memory = _worker_size(settings)
     device = "cuda" if settings.device == "cuda" else "cpu"
-    return Resources(
-        device, settings.workers or 1, threads, max(memory - _PYTHON_MEMORY, memory // 2)
-    )
+    on_gpu = (settings.device_memory or _DEVICE_MEMORY) if device == "cuda" else None
+    return Resources(device, settings.workers or 1, threads, memory, on_gpu)
 
 
 def worker_script(settings: Cluster, name: str, log: Path, scheduler: str, keys: Path) -> str:

@@ -15,6 +15,7 @@ from gpubatch.cluster.queues.commands import Queue
 from gpubatch.cluster.queues.scripts import queue_resources, worker_script
 from gpubatch.cluster.site import QUIET, Roster, Site, working
 from gpubatch.errors import JobFailedError, JobRefusedError, suggest
+from gpubatch.execution.admission import Needs
 from gpubatch.job.cluster import Cluster
 
 MOST_FALSE_STARTS = 3  # in a row
@@ -57,7 +58,7 @@ class QueueSite(Site):
         self._thread = ThreadPoolExecutor(1)
         self._round: Future[None] | None = None
 
-    def connect(self, workshop: Path, paths: list[str]) -> Client:
+    def connect(self, workshop: Path, needs: Needs) -> Client:
         interface, known = self._settings.interface, psutil.net_if_addrs()
         if interface and interface not in known:
             problem = f"this machine has no '{interface}'. {suggest(interface, known)}"

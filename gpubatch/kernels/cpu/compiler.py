@@ -7,13 +7,14 @@ combination of rank, method and types compiles little or nothing.
 import hashlib
 import itertools
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
+import numpy as np
 
 from gpubatch.kernels.cpu.pointers import STAGE_ARGUMENTS
 from gpubatch.kernels.dialect import Formula
@@ -30,26 +31,32 @@ def _entry(a: int, b: int, c: int, d: int, e: int) -> None:
     _stage(*(a, b, c, d, e)[:_arity])
 
 
-def compile_stage(build: Callable[..., Formula], *specialisation: Hashable) -> Any:
+class _Jit:
+    floor, log1p = np.floor, np.log1p
+
+    def __init__(self, name: str) -> None:
+        self._names = (f"{name}_{serial}" for serial in itertools.count())
+
+    def __call__(self, function: Any) -> Any:
+        # Cached code is linked by symbol name, so no two formulas may share one.
+        unique = _renamed(function, next(self._names), function.__globals__)
+        return numba.njit(
+            forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+        )(unique)
+
+
+def compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:
     """Compile `build(jit, *specialisation)`. The result has `.address` and `.ctypes`."""
     with _lock:
         return _compile_stage(build, *specialisation)
 
 
 @cache
-def _compile_stage(build: Callable[..., Formula], *specialisation: Hashable) -> Any:
+def _compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:
     # Numba's cache sees neither closures nor changes in other files, so the name covers both.
     digest = hashlib.sha256(_sources_digest() + repr(specialisation).encode()).hexdigest()
     name = f"{build.__name__}_{digest[:20]}"
-    serial = itertools.count()
-
-    def jit(function: Any) -> Any:
-        # Cached code is linked by symbol name, so no two formulas may share one.
-        unique = _renamed(function, f"{name}_{next(serial)}", function.__globals__)
-        return numba.njit(
-            forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-        )(unique)
-
+    jit = _Jit(name)
     stage = build(jit, *specialisation)
     names = {"__name__": __name__, "_stage": jit(stage), "_arity": stage.__code__.co_argcount}
     signature = numba.void(*[numba.int64] * STAGE_ARGUMENTS)

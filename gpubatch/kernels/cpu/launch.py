@@ -2,18 +2,16 @@
 
 import struct
 import threading
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.kernels.cpu.schedule import Schedule, schedule_for
 from gpubatch.kernels.dialect import MAX_AXES
-from gpubatch.kernels.interpolation import Interpolation
+from gpubatch.kernels.interpolation import Call, Interpolation
 
 _CACHE_LINE = 64
-_CALL = struct.Struct(f"{4 + 2 * MAX_AXES}q")
+_CALL = struct.Struct(f"{5 + 4 * MAX_AXES}q")
 
 
 class _Scratch(threading.local):
@@ -34,29 +32,28 @@ class CpuKernel:
     def __init__(self, interpolation: Interpolation) -> None:
         self._interpolation = interpolation
 
-    def prepare(
-        self, values: NDArray[Any], positions: Sequence[NDArray[Any]], out: NDArray[Any]
-    ) -> Schedule:
+    def prepare(self, call: Call) -> Schedule:
         """Compile for these arrays' shapes and strides, unless that has been done."""
-        work = self._interpolation
-        operands = work.operands(values, positions, out)
-        return schedule_for(operands, work.element, work.locators)
+        return schedule_for(self._interpolation.operands(call), self._interpolation.recipe)
 
-    def __call__(
-        self, values: NDArray[Any], positions: Sequence[NDArray[Any]], out: NDArray[Any]
-    ) -> None:
-        if out.size == 0:
+    def __call__(self, call: Call) -> None:
+        if call.out.size == 0:
             return
-        work, schedule = self._interpolation, self.prepare(values, positions, out)
-        unused = [0] * (MAX_AXES - len(positions))
+        work, schedule = self._interpolation, self.prepare(call)
+        unused = [0] * (MAX_AXES - len(call.positions))
         _scratch.reserve(schedule.scratch_bytes)
         _CALL.pack_into(
             _scratch.memory.data,
             0,
             schedule.address,
-            *[array.ctypes.data for array in (out, values, work.fills, *positions)],
+            *[array.ctypes.data for array in (call.out, call.values, work.fills)],
+            0 if call.nodes is None else call.nodes.ctypes.data,
+            *[array.ctypes.data for array in call.positions],
             *unused,
             *[ruler.marks.ctypes.data for ruler in work.rulers],
             *unused,
+            *work.recipe.sizes,
+            *unused,
+            *(*call.origins, 0, 0, 0)[:MAX_AXES],
         )
         schedule.walk(_scratch.address, 0, 0, 0, 0)

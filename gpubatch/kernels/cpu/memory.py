@@ -32,15 +32,20 @@ SCHEDULE = _record(
     *("band_size", "band_piece", "band_out_bytes"),
     *("apply", "axes", "band_axes", "word_bytes", "prefetches"),
     locate=MAX_AXES,
-    axis_size=MAX_AXES,
+    axis_room=MAX_AXES,
     axis_words=MAX_AXES,
     position_bytes=MAX_AXES,
     stencil_row_bytes=MAX_STENCIL_ROWS,
 )
 
-# Opens the scratch memory. The fields up to `marks` are packed anew for each call.
+# Opens the scratch memory. All but `mapped` is packed anew for each call.
 CALL = _record(
-    "schedule", "out", "values", "fills", positions=MAX_AXES, marks=MAX_AXES, mapped=COLUMNS
+    *("schedule", "out", "values", "fills", "nodes"),
+    positions=MAX_AXES,
+    marks=MAX_AXES,
+    sizes=MAX_AXES,
+    origins=MAX_AXES,
+    mapped=COLUMNS,
 )
 
 # Opens each tile. `low` and `high` bound the first nodes of the last axis.

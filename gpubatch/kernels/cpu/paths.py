@@ -2,7 +2,7 @@
 
 import math
 
-from gpubatch.kernels.blend import build_sample
+from gpubatch.kernels.blend import Blend, build_fills, build_sample
 from gpubatch.kernels.cpu.memory import (
     CALL,
     GATHER_BYTES,
@@ -20,15 +20,13 @@ from gpubatch.kernels.cpu.memory import (
 )
 from gpubatch.kernels.cpu.pointers import move, view
 from gpubatch.kernels.dialect import MAX_AXES, Cast, Compiler, Formula, Numbers
-from gpubatch.kernels.locate import MISSING, OFF_GRID
+from gpubatch.kernels.marks import BAD_COLUMN
 from gpubatch.kernels.methods import Element
 
-Taps = tuple[int, ...]
 
-
-def build_points(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+def build_points(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     """Any layout: gathers each point's taps, then blends them in vectors."""
-    apply_run = _build_run(jit, element, taps, Index)
+    apply_run = _build_run(jit, blend, Index)
 
     def points(scratch: int, tile: int, values: int, out: int, _band: int) -> None:
         apply_run(scratch, tile, tile + TILE_TABLES, values, out, 0)
@@ -36,10 +34,10 @@ def build_points(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Fo
     return points
 
 
-def build_lines(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+def build_lines(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     """The band is a batch dimension, innermost in memory: each stencil blends whole lines."""
-    Word, parts, word_bytes = element.word, element.parts, element.word_bytes
-    blend_line, weights_of = _build_line(jit, element, taps), _build_weights(jit, Word)
+    (Word, parts), word_bytes = blend.element, blend.element.word_bytes
+    blend_line, weights_of = _build_line(jit, blend), _build_weights(jit, Word)
 
     def lines(scratch: int, tile: int, values: int, out: int, band: int) -> None:
         job = view(scratch, CALL)
@@ -49,7 +47,7 @@ def build_lines(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> For
         for point in range(view(tile, TILE).points):
             line = out + point * schedule.run_out_bytes
             if states[point] < 0:
-                fill = (states[point] - MISSING) * parts
+                fill = (states[point] - BAD_COLUMN) * parts
                 for word in range(band * parts):
                     view(line, Word)[word] = fills[fill + word % parts]
             else:
@@ -59,12 +57,13 @@ def build_lines(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> For
     return lines
 
 
-def build_regrid(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+def build_regrid(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     """Two axes, the first along the band and the second along the run: one axis at a time."""
+    element, taps, _ = blend
     parts, word_bytes, nbytes = element.parts, element.word_bytes, element.nbytes
-    blend_line = _build_line(jit, element, taps[:1])
+    blend_line = _build_line(jit, blend._replace(taps=taps[:1]))
     weights_of = _build_weights(jit, element.word)
-    apply_run = _build_run(jit, element, taps[1:], Index)
+    apply_run = _build_run(jit, blend._replace(taps=taps[1:]), Index)
     blends_rows, last_taps = taps[0] > 1, taps[1]
 
     def regrid(scratch: int, at: int, values: int, out: int, band: int) -> None:
@@ -101,23 +100,25 @@ def _build_weights(jit: Compiler, Word: Cast) -> Formula:
     return jit(weights_of)
 
 
-def _build_line(jit: Compiler, element: Element, taps: Taps) -> Formula:
-    Word = element.word
-    sample = build_sample(jit, taps, Word)
+def _build_line(jit: Compiler, blend: Blend) -> Formula:
+    Word, parts = blend.element
+    sample = build_sample(jit, blend)
 
     def blend_line(source: int, target: int, count: int, steps: Numbers, weights: Numbers) -> None:
         words, out = view(source, Word), view(target, Word)
         for word in range(count):
-            out[word] = sample(words, word, steps, weights)
+            around = (steps[0], steps[1], steps[2], parts - 1 - 2 * (word & (parts - 1)))
+            out[word] = sample(words, word, around, weights)
 
     return jit(blend_line)
 
 
-def _build_run(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Formula:
+def _build_run(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     """`apply_run(scratch, tile, tables, values, out, state)`: one run's outputs.
 
     `state` is that of the axes which the tile does not cover.
     """
+    element, taps, _ = blend
     Word, parts, nbytes = element.word, element.parts, element.nbytes
     rows, row_words = math.prod(taps[:-1]), taps[-1] * parts
     copies = rows * taps[-1] == 1
@@ -128,7 +129,8 @@ def _build_run(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Form
     ]
     steps = (*row_steps, parts, *[0] * (MAX_AXES - len(taps)))
     gather = _build_gather(jit, element, rows, taps[-1], batch, Index)
-    sample, weights_of = build_sample(jit, taps, Word), _build_weights(jit, Word)
+    sample, weights_of = build_sample(jit, blend), _build_weights(jit, Word)
+    fills_of, pick = build_fills(jit, parts)
     index_bytes = Index(0).itemsize
 
     def apply_run(scratch: int, at: int, tables: int, values: int, out: int, state: int) -> None:
@@ -146,16 +148,16 @@ def _build_run(jit: Compiler, element: Element, taps: Taps, Index: Cast) -> Form
                 for point in range(count):
                     weights = weights_of(tables, start + point)
                     for part in range(parts):
-                        blended = sample(gathered, point * row_words + part, steps, weights)
+                        around = (steps[0], steps[1], steps[2], parts - 1 - 2 * part)
+                        blended = sample(gathered, point * row_words + part, around, weights)
                         words[(start + point) * parts + part] = blended
         if min(tile.worst, state) < 0:
-            states, fills = view(at + TILE_STATES, Index), view(job.fills, Word)
+            states = view(at + TILE_STATES, Index)
             for part in range(parts):
-                missing, off_grid = fills[part], fills[parts + part]
+                fills = fills_of(view(job.fills, Word), part)
                 for point in range(points):
                     worst, word = min(states[point], Index(state)), point * parts + part
-                    fill = off_grid if worst == OFF_GRID else missing
-                    words[word] = fill if worst < 0 else words[word]
+                    words[word] = pick(fills, worst) if worst < 0 else words[word]
         if packed != out:
             for point in range(points):
                 move(out + point * stride, packed + point * nbytes, nbytes)

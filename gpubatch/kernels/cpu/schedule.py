@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.kernels.cpu import memory, paths, tiles
+from gpubatch.kernels.blend import Blend
+from gpubatch.kernels.columns import column_loops
+from gpubatch.kernels.cpu import memory, paths, stages, tiles
 from gpubatch.kernels.cpu.compiler import compile_stage
 from gpubatch.kernels.dialect import Formula
-from gpubatch.kernels.layout import Loop, Operands, loops_of
-from gpubatch.kernels.methods import Element
-from gpubatch.kernels.ruler import Locator
+from gpubatch.kernels.layout import Loop, Operands, index_type, loops_of
+from gpubatch.kernels.recipe import Recipe
 
 _SHORTEST_LINE = 8  # words; a shorter one fills no vector
 _LINE_PIECE_BYTES = 16384  # neighbouring points then find their source lines in the cache
@@ -41,12 +42,14 @@ class _Path(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def schedule_for(operands: Operands, element: Element, locators: tuple[Locator, ...]) -> Schedule:
+def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
     """Compile what the call needs, and lay out its loops."""
-    axes, taps = len(locators), tuple(locator.taps for locator in locators)
+    if operands.nodes:
+        return _column_schedule(operands, recipe)
+    (element, taps, _), locators, axes = recipe.blend, recipe.locators, len(recipe.locators)
     sizes = [operands.values.shape[axis] for axis in operands.geometry.axes]
     strides = operands.axis_strides()
-    build, run, band, others = _choose_path(loops_of(operands), element, sizes, strides)
+    build, run, band, others = _choose_path(loops_of(operands), recipe.blend, sizes, strides)
     regrid = build is paths.build_regrid
 
     members = [_row(loop) for loop in others if loop.shared]
@@ -63,9 +66,7 @@ def schedule_for(operands: Operands, element: Element, locators: tuple[Locator, 
     gathers = build is paths.build_points
     tiles_at_once = _TILES_AT_ONCE if gathers else 1
 
-    reach = sum(size * abs(step) for size, step in zip(sizes, strides, strict=True))
-    reach += run_piece * abs(run.values)
-    index = np.int32 if max(reach // element.word_bytes, *sizes) < 2**31 - 4 else np.int64
+    index = index_type(operands, recipe.units, recipe.sizes)
     row_taps = itertools.product(*map(range, () if regrid else taps[:-1]))
 
     record = np.zeros(1, memory.SCHEDULE)
@@ -84,13 +85,13 @@ def schedule_for(operands: Operands, element: Element, locators: tuple[Locator, 
         "band_size": band.size,
         "band_piece": band_piece,
         "band_out_bytes": band.out,
-        "apply": compile_stage(build, element, taps, index).address,
+        "apply": compile_stage(build, recipe.blend, index).address,
         "axes": axes,
         "word_bytes": element.word_bytes,
         "prefetches": int(gathers),
         "band_axes": int(regrid),
         "locate": [compile_stage(tiles.build_table_filler, x, index).address for x in locators],
-        "axis_size": sizes,
+        "axis_room": [size - count for size, count in zip(sizes, taps, strict=True)],
         "axis_words": [step // element.word_bytes for step in strides],
         "position_bytes": (band.positions[0], run.positions[1]) if regrid else run.positions,
         "stencil_row_bytes": [sum(map(int.__mul__, row, strides)) for row in row_taps],
@@ -103,9 +104,16 @@ def schedule_for(operands: Operands, element: Element, locators: tuple[Locator, 
     return Schedule(walk, record.ctypes.data, scratch_bytes, (record, tile_table, member_table))
 
 
-def _choose_path(
-    loops: list[Loop], element: Element, sizes: list[int], strides: list[int]
-) -> _Path:
+def _column_schedule(operands: Operands, recipe: Recipe) -> Schedule:
+    loops = column_loops(operands, recipe)
+    rows = (loops.shape, *loops.strides)
+    table = np.array([math.prod(loops.shape), *loops.steps, *itertools.chain(*rows)], np.int64)
+    stage = compile_stage(stages.build_columns, recipe.blend, recipe.locators[0], len(loops.shape))
+    return Schedule(stage.ctypes, table.ctypes.data, memory.SCRATCH_STAGING, (table,))
+
+
+def _choose_path(loops: list[Loop], blend: Blend, sizes: list[int], strides: list[int]) -> _Path:
+    element = blend.element
     build, band, loops = paths.build_points, Loop.once(len(sizes)), list(loops)
     inner = loops[-1] if loops else band
     contiguous = inner.out == inner.values == element.nbytes
@@ -119,7 +127,8 @@ def _choose_path(
         loops.remove(run)
 
     whole_rows = strides[-1] == element.nbytes and sizes[-1] <= _MOST_SKIPPED * run.size
-    if build is paths.build_points and len(sizes) == 2 and whole_rows and _moves_only(run, 1):
+    separable = len(sizes) == 2 and not blend.skips
+    if build is paths.build_points and separable and whole_rows and _moves_only(run, 1):
         rows = [loop for loop in loops if _moves_only(loop, 0)]
         if rows:
             build, band = paths.build_regrid, rows[-1]

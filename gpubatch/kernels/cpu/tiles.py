@@ -27,8 +27,8 @@ from gpubatch.kernels.cpu.memory import (
 from gpubatch.kernels.cpu.pointers import call, prefetch, view
 from gpubatch.kernels.dialect import Cast, Compiler, Formula
 from gpubatch.kernels.indexing import generate_offset, generate_subscripts
-from gpubatch.kernels.locate import build_locate, read_header
-from gpubatch.kernels.ruler import Locator
+from gpubatch.kernels.locate import build_into_window, build_locate, read_header
+from gpubatch.kernels.marks import Locator
 
 _MAPPED = CALL.fields["mapped"][1]  # type: ignore[index]
 _PREFETCH_EVERY = 4
@@ -53,6 +53,7 @@ def build_table_filler(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     Position, Coordinate, Weight = locator.position, locator.coordinate, locator.weight
     position_bytes, taps = np.dtype(Position).itemsize, locator.taps
     locate, header_of = build_locate(jit, locator, Index), jit(read_header)
+    into_window = build_into_window(jit, Index)
 
     def fill_table(scratch: int, axis: int, start: int, count: int, table: int) -> None:
         job = view(scratch, CALL)
@@ -66,10 +67,11 @@ def build_table_filler(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
             start = scratch + SCRATCH_STAGING
         positions, marks = view(start, Position), view(job.marks[axis], Coordinate)
         firsts, weights = view(table, Index), view(table + TABLE_WEIGHTS, Weight)
-        header, size = header_of(marks), Index(schedule.axis_size[axis])
+        header, size = header_of(marks), Index(job.sizes[axis])
+        origin, room = Index(job.origins[axis]), Index(schedule.axis_room[axis])
         for point in range(count):
             first, weight = locate(positions[point], header, marks, size)
-            firsts[point] = first
+            firsts[point] = into_window(first, origin, room)
             if taps > 1:
                 weights[point] = weight[0]
             if taps > 2:

@@ -1,16 +1,16 @@
-"""The one GPU kernel: a thread locates one point, then applies it to several batch members."""
+"""The GPU kernels. A thread takes one point of several members, or one column."""
 
 from typing import NamedTuple
 
 from cupyx.jit import blockDim, blockIdx, threadIdx
 
-from gpubatch.kernels.blend import build_sample
+from gpubatch.kernels.blend import Blend, build_store
+from gpubatch.kernels.columns import STEPS, build_column
 from gpubatch.kernels.cuda.transpile import device_function, pointer, scalar, table, transpile
 from gpubatch.kernels.dialect import MAX_AXES, Cast, Formula, Number, Numbers, Pointer
 from gpubatch.kernels.indexing import generate_offset, generate_subscripts
-from gpubatch.kernels.locate import MISSING, build_locate, read_header
-from gpubatch.kernels.methods import Element
-from gpubatch.kernels.ruler import Locator
+from gpubatch.kernels.locate import build_into_window, build_locate, read_header
+from gpubatch.kernels.marks import STATES, Locator
 
 NAME = "interpolate"
 
@@ -18,7 +18,7 @@ NAME = "interpolate"
 class Variant(NamedTuple):
     """All that a compiled kernel is specialised by."""
 
-    element: Element
+    blend: Blend
     locators: tuple[Locator, ...]
     rank: int  # of the loops that threads are spread over
     index_type: Cast
@@ -26,14 +26,17 @@ class Variant(NamedTuple):
 
 def source_of(variant: Variant) -> str:
     """The CUDA C++ of a variant."""
-    (Word, parts), locators, rank, Index = variant
-    jit = device_function
+    return _columns_source(variant) if variant.locators[0].column else _points_source(variant)
+
+
+def _points_source(variant: Variant) -> str:
+    blend, locators, rank, Index = variant
+    jit, (Word, parts) = device_function, blend.element
     subscripts = jit(generate_subscripts(rank, "C", Index))
     offset = jit(generate_offset(rank, Index))
-    sample = build_sample(jit, [locator.taps for locator in locators], Word)
+    store = build_store(jit, blend, Index)
     padded = [*locators, *[None] * (MAX_AXES - len(locators))]
     stencil0, stencil1, stencil2 = (_build_stencil(locator, offset, Index) for locator in padded)
-    zero = Index(0)
 
     def interpolate(
         points: Number,
@@ -42,7 +45,6 @@ def source_of(variant: Variant) -> str:
         member_out_step: Number,
         member_value_step: Number,
         shape: Pointer,
-        sizes: Pointer,
         axis_steps: Pointer,
         fills: Pointer,
         out: Pointer,
@@ -52,63 +54,103 @@ def source_of(variant: Variant) -> str:
         positions0: Pointer,
         strides0: Pointer,
         marks0: Pointer,
+        window0: Pointer,
         positions1: Pointer,
         strides1: Pointer,
         marks1: Pointer,
+        window1: Pointer,
         positions2: Pointer,
         strides2: Pointer,
         marks2: Pointer,
+        window2: Pointer,
     ) -> None:
         point = Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x)
         if point >= points:
             return
         at = subscripts(point, shape)
-        first0, weights0 = stencil0(at, positions0, strides0, marks0, sizes[0])
-        first1, weights1 = stencil1(at, positions1, strides1, marks1, sizes[1])
-        first2, weights2 = stencil2(at, positions2, strides2, marks2, sizes[2])
+        first0, weights0 = stencil0(at, positions0, strides0, marks0, window0)
+        first1, weights1 = stencil1(at, positions1, strides1, marks1, window1)
+        first2, weights2 = stencil2(at, positions2, strides2, marks2, window2)
         state = first0 if first0 < first1 else first1
         state = state if state < first2 else first2
 
         start = Index(blockIdx.y) * members_per_thread
         count = members - start if members - start < members_per_thread else members_per_thread
-        target = offset(at, start * member_out_step, out_strides)
-        if state < zero:
-            for member in range(count):
-                for part in range(parts):
-                    fill = fills[part] if state == MISSING else fills[parts + part]
-                    out[target + member * member_out_step + part] = fill
-            return
+        mine = (count, member_out_step, member_value_step)
         steps = (axis_steps[0], axis_steps[1], axis_steps[2])
-        weights = (weights0, weights1, weights2)
+        target = offset(at, start * member_out_step, out_strides)
         corner = offset(at, start * member_value_step, value_strides)
         corner = corner + first0 * steps[0] + first1 * steps[1] + first2 * steps[2]
-        for member in range(count):
-            for part in range(parts):
-                blended = sample(values, corner + member * member_value_step + part, steps, weights)
-                out[target + member * member_out_step + part] = blended
+        store(
+            out, target, values, corner, mine, steps, (weights0, weights1, weights2), fills, state
+        )
 
-    strides, by_axis = table(Index, rank), table(Index, MAX_AXES)
-    parameters = [*[scalar(Index)] * 5, strides, by_axis, by_axis, table(Word, 2 * parts)]
+    strides = table(Index, rank)
+    parameters = [
+        *[scalar(Index)] * 5,
+        strides,
+        table(Index, MAX_AXES),
+        table(Word, STATES * parts),
+    ]
     parameters += [pointer(Word, writable=True), strides, pointer(Word), strides]
     for locator in padded:
         axis = locator or locators[0]
-        parameters += [pointer(axis.position), strides, pointer(axis.coordinate)]
+        parameters += [pointer(axis.position), strides, pointer(axis.coordinate), table(Index, 3)]
+    return transpile(interpolate, parameters)
+
+
+def _columns_source(variant: Variant) -> str:
+    blend, (locator,), rank, Index = variant
+    Word, parts = blend.element
+    column = build_column(device_function, blend, locator, rank, Index)
+
+    def interpolate(
+        columns: Number,
+        shape: Pointer,
+        steps: Pointer,
+        fills: Pointer,
+        marks: Pointer,
+        out: Pointer,
+        out_strides: Pointer,
+        values: Pointer,
+        value_strides: Pointer,
+        positions: Pointer,
+        position_strides: Pointer,
+        nodes: Pointer,
+        node_strides: Pointer,
+    ) -> None:
+        number = Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x)
+        if number < columns:
+            strides = (out_strides, value_strides, position_strides, node_strides)
+            column(number, shape, strides, steps, fills, marks, out, values, positions, nodes)
+
+    strides = table(Index, rank)
+    parameters = [scalar(Index), strides, table(Index, STEPS), table(Word, STATES * parts)]
+    parameters += [pointer(locator.coordinate), pointer(Word, writable=True), strides]
+    for item in (Word, locator.position, locator.column):
+        parameters += [pointer(item), strides]
     return transpile(interpolate, parameters)
 
 
 def _build_stencil(locator: Locator | None, offset: Formula, Index: Cast) -> Formula:
+    """`window` holds the axis's size, the origin of the values at hand, and their room."""
+    jit = device_function
+
     def unused(
-        at: Numbers, positions: Pointer, strides: Pointer, marks: Pointer, size: Number
+        at: Numbers, positions: Pointer, strides: Pointer, marks: Pointer, window: Pointer
     ) -> Numbers:
         return Index(0), Index(0)
 
     if locator is None:
-        return device_function(unused)
-    locate, header_of = build_locate(device_function, locator, Index), device_function(read_header)
+        return jit(unused)
+    locate, header_of = build_locate(jit, locator, Index), jit(read_header)
+    into_window = build_into_window(jit, Index)
 
     def stencil(
-        at: Numbers, positions: Pointer, strides: Pointer, marks: Pointer, size: Number
-    ) -> Number:
-        return locate(positions[offset(at, Index(0), strides)], header_of(marks), marks, size)
+        at: Numbers, positions: Pointer, strides: Pointer, marks: Pointer, window: Pointer
+    ) -> Numbers:
+        position = positions[offset(at, Index(0), strides)]
+        first, weights = locate(position, header_of(marks), marks, window[0])
+        return into_window(first, window[1], window[2]), weights
 
-    return device_function(stencil)
+    return jit(stencil)

@@ -1,21 +1,20 @@
 """Runs an interpolation on CuPy arrays, on the current stream, without waiting for it."""
 
+import itertools
 import math
 import threading
-from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import cupy
-import numpy as np
 
+from gpubatch.kernels.columns import column_loops
 from gpubatch.kernels.cuda.kernel import NAME, Variant, source_of
 from gpubatch.kernels.cuda.transpile import OPTIONS, table_argument
-from gpubatch.kernels.dialect import MAX_AXES
-from gpubatch.kernels.interpolation import Interpolation
-from gpubatch.kernels.layout import Loop, Operands, loops_of
-from gpubatch.kernels.methods import Element
-from gpubatch.kernels.ruler import Locator
+from gpubatch.kernels.dialect import MAX_AXES, Cast
+from gpubatch.kernels.interpolation import Call, Interpolation
+from gpubatch.kernels.layout import Loop, Operands, index_type, loops_of
+from gpubatch.kernels.recipe import Recipe
 
 THREADS_PER_BLOCK = 256
 _MOST_MEMBERS_PER_THREAD = 16
@@ -38,27 +37,38 @@ class CudaKernel:
 
     def __init__(self, interpolation: Interpolation) -> None:
         self._interpolation = interpolation
-        word = interpolation.element.word
+        word = interpolation.recipe.blend.element.word
         self._fills = table_argument(interpolation.fills.view(word), word)
         self._marks = [cupy.asarray(ruler.marks) for ruler in interpolation.rulers]
 
-    def prepare(self, values: Any, positions: Sequence[Any], out: Any) -> tuple[Any, Launch]:
+    def prepare(self, call: Call) -> tuple[Any, Launch]:
         """Compile for these arrays' shapes and strides, unless that has been done."""
-        work = self._interpolation
-        launch = launch_for(work.operands(values, positions, out), work.element, work.locators)
+        launch = launch_for(self._interpolation.operands(call), self._interpolation.recipe)
         with _lock:
             return _compiled(launch.variant, cupy.cuda.get_device_id()), launch
 
-    def __call__(self, values: Any, positions: Sequence[Any], out: Any) -> None:
-        if out.size == 0:
+    def __call__(self, call: Call) -> None:
+        if call.out.size == 0:
             return
-        kernel, launch = self.prepare(values, positions, out)
-        out_strides, value_strides, *position_strides = launch.strides
-        arguments = [*launch.leading, self._fills, out, out_strides, values, value_strides]
-        for axis, strides in enumerate(position_strides):
-            used = axis if axis < len(positions) else 0  # the kernel ignores the spare axes
-            arguments += [positions[used], strides, self._marks[used]]
+        kernel, launch = self.prepare(call)
+        arguments = [*launch.leading, self._fills]
+        if call.nodes is None:
+            arguments += self._point_arguments(call, launch)
+        else:
+            arrays = (call.out, call.values, *call.positions, call.nodes)
+            arguments += [*self._marks, *itertools.chain(*zip(arrays, launch.strides, strict=True))]
         kernel(launch.grid, (THREADS_PER_BLOCK,), tuple(arguments))
+
+    def _point_arguments(self, call: Call, launch: Launch) -> list[Any]:
+        work, (out_strides, value_strides, *position_strides) = self._interpolation, launch.strides
+        arguments = [call.out, out_strides, call.values, value_strides]
+        for number, strides in enumerate(position_strides):
+            axis = number if number < len(call.positions) else 0  # the kernel ignores spare axes
+            ruler, origin = work.rulers[axis], call.origins[axis] if call.origins else 0
+            room = call.values.shape[work.geometry.axes[axis]] - ruler.locator.taps
+            window = table_argument([ruler.size, origin, room], launch.variant.index_type)
+            arguments += [call.positions[axis], strides, self._marks[axis], window]
+        return arguments
 
 
 @cache
@@ -69,8 +79,25 @@ def _compiled(variant: Variant, _device: int) -> Any:
 
 
 @lru_cache(maxsize=256)
-def launch_for(operands: Operands, element: Element, locators: tuple[Locator, ...]) -> Launch:
-    """Spread the output over threads. Neighbouring threads write neighbouring memory."""
+def launch_for(operands: Operands, recipe: Recipe) -> Launch:
+    index = index_type(operands, recipe.units, recipe.sizes)
+    return (_column_launch if operands.nodes else _point_launch)(operands, recipe, index)
+
+
+def _column_launch(operands: Operands, recipe: Recipe, index: Cast) -> Launch:
+    loops = column_loops(operands, recipe)
+    columns = math.prod(loops.shape)
+    return Launch(
+        Variant(recipe.blend, recipe.locators, len(loops.shape), index),
+        (-(-columns // THREADS_PER_BLOCK), 1),
+        (index(columns), table_argument(loops.shape, index), table_argument(loops.steps, index)),
+        tuple(table_argument(items, index) for items in loops.strides),
+    )
+
+
+def _point_launch(operands: Operands, recipe: Recipe, index: Cast) -> Launch:
+    """Neighbouring threads write neighbouring memory."""
+    locators, units = recipe.locators, recipe.units
     loops, once = loops_of(operands), Loop.once(len(locators))
     outside_a_warp = [
         loop
@@ -83,27 +110,16 @@ def launch_for(operands: Operands, element: Element, locators: tuple[Locator, ..
     per_thread = min(_MOST_MEMBERS_PER_THREAD, points * batch.size // _THREADS_TO_FILL_A_GPU)
     per_thread = max(per_thread, -(-batch.size // _MOST_GRID_ROWS))
 
-    word = element.word_bytes
-    units = [word, word, *(np.dtype(locator.position).itemsize for locator in locators)]
-    arrays = (operands.out, operands.values, *operands.positions)
-    reaches = [
-        sum(size * abs(step) for size, step in zip(*array, strict=True) if size > 1) // unit
-        for array, unit in zip(arrays, units, strict=True)
-    ]
-    largest = max(points, *reaches, *operands.values.shape)
-    index = np.int32 if largest < 2**31 - THREADS_PER_BLOCK else np.int64
-
-    spare = [0] * (MAX_AXES - len(locators))
+    word, spare = units[0], [0] * (MAX_AXES - len(locators))
     scalars = (points, batch.size, per_thread, batch.out // word, batch.values // word)
     tables = (
         [loop.size for loop in loops],
-        [operands.values.shape[axis] for axis in operands.geometry.axes] + spare,
         [step // word for step in operands.axis_strides()] + spare,
     )
     strides = [[loop.strides[k] // unit for loop in loops] for k, unit in enumerate(units)]
     strides += [[0] * len(loops)] * len(spare)
     return Launch(
-        Variant(element, locators, len(loops), index),
+        Variant(recipe.blend, locators, len(loops), index),
         (-(-points // THREADS_PER_BLOCK), -(-batch.size // per_thread)),
         (*map(index, scalars), *(table_argument(items, index) for items in tables)),
         tuple(table_argument(items, index) for items in strides),

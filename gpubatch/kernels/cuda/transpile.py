@@ -7,6 +7,7 @@ pointers, which the kernels need for repeatable bits and for negative strides.
 from collections.abc import Sequence
 from typing import Any
 
+import cupy
 import numpy as np
 from cupyx.jit import _compile, _cuda_types, _interface
 
@@ -80,9 +81,15 @@ def table_argument(items: Any, item: Cast) -> Any:
     return array.view([("items", item, array.shape)])
 
 
-def device_function(function: Formula) -> Formula:
-    compiled: Formula = _interface._JitRawKernel(function, "cuda", True)
-    return compiled
+class _DeviceFunctions:
+    floor, log1p = cupy.floor, cupy.log1p
+
+    def __call__(self, function: Formula) -> Formula:
+        compiled: Formula = _interface._JitRawKernel(function, "cuda", True)
+        return compiled
+
+
+device_function = _DeviceFunctions()
 
 
 def transpile(kernel: Formula, parameters: Sequence[Any]) -> str:

@@ -1,0 +1,131 @@
+"""`interp`, on xarray objects."""
+
+import math
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from gpubatch.api.lazy import as_lazy_or_numpy
+from gpubatch.execution.lazy import array_of
+from gpubatch.job.loading import validate
+from gpubatch.job.schema import Operation, Stored
+from gpubatch.labels import times
+from gpubatch.labels.arrays import whole
+from gpubatch.labels.contents import resolve_contents
+from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
+from gpubatch.preparation import check_positions
+from gpubatch.storage.inputs import open_dataset
+from gpubatch.storage.places import Place
+
+Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
+
+_MOVED_TO_ENCODING = ("bounds", "climatology", "formula_terms", "grid_mapping")
+
+
+def interp(
+    data: Labelled,
+    axes: Mapping[Hashable, Any],
+    *,
+    method: str | Mapping[str, str] = "linear",
+    off_grid: float | str | None = None,
+    missing: str = "propagate",
+) -> Labelled:
+    """Interpolate a Dataset or a DataArray, lazily if it is backed by Dask.
+
+    The arguments are a job file's keys, with arrays allowed in place of names. An axis may be just
+    its positions: `interp(ds, {"lat": lats, "lon": {"to": lons, "period": 360}})`. `off_grid` is
+    NaN if it is not given, and then positions that are all off the grid are an error.
+    """
+    name = (data.name or LONE_ARRAY) if isinstance(data, xr.DataArray) else None
+    if isinstance(data, xr.DataArray) and name in data.coords:
+        name = LONE_ARRAY
+    source = data.to_dataset(name=name) if isinstance(data, xr.DataArray) else data
+    given: dict[str, Dataset] = {}
+    settings = {str(dim): _axis_settings(str(dim), axis, given) for dim, axis in axes.items()}
+    keys = {"axes": settings, "method": method, "off_grid": off_grid, "missing": missing}
+    operation = validate(Operation, keys, "the call of interp", Path.cwd())
+
+    def opener(stored: Stored, key: str) -> Dataset:
+        return given.get(stored.path) or open_dataset(
+            Place(stored.path, stored.storage_options), key
+        )
+
+    ours = _dataset_of(source)
+    contents = resolve_contents(operation, ours, opener, most_copied=math.inf)
+    check_positions(operation, contents.fields[0])
+    variables = {
+        field.name: xr.Variable(field.dims, array_of(field), _without_coordinates(field.attrs))
+        for field in contents.fields
+    }
+    coordinates = {str(x) for x in source.coords}
+    for variable in contents.copied:
+        original = ours.variables.get(variable.name)
+        if original is not None and original.data is variable.data:
+            variables[variable.name] = source.variables[variable.name].copy(deep=False)
+        else:
+            variables[variable.name] = _decoded(variable)
+            coordinates.add(variable.name)
+    coordinates |= {
+        x for field in contents.fields for x in field.attrs.get("coordinates", "").split()
+    }
+    result = xr.Dataset(variables, attrs=source.attrs).set_coords(coordinates & set(variables))
+    if isinstance(data, xr.Dataset):
+        return result
+    if name not in result:
+        raise ValueError(f"cannot interpolate '{name}': {contents.left_out[str(name)]}")
+    return result[name].rename(data.name)
+
+
+def _axis_settings(dim: str, axis: Any, given: dict[str, Dataset]) -> dict[str, Any]:
+    """Arrays become stores of their own in `given`, and the settings refer to them."""
+    is_range = isinstance(axis, Mapping) and ("start" in axis or "path" in axis)
+    settings = dict(axis) if isinstance(axis, Mapping) and not is_range else {"to": axis}
+    for key in ("to", "from"):
+        value = settings.get(key)
+        if value is None or isinstance(value, str | Mapping):
+            continue
+        if not isinstance(value, xr.DataArray | xr.Variable):
+            value = as_lazy_or_numpy(value, key)
+            if value.ndim != 1:
+                raise ValueError(
+                    f"axes.{dim}.{key} must be 1-D, or a DataArray, not of shape {value.shape}"
+                )
+            if value.dtype.kind == "U" or (
+                value.dtype.kind == "O" and not times.is_time(Variable(dim, (dim,), value))
+            ):
+                settings[key] = value.tolist()
+                continue
+            value = xr.Variable(dim, value)
+        array = xr.DataArray(value)
+        # One named after a dimension that it does not run along would shadow that coordinate.
+        name = array.name if array.name not in array.dims or array.dims == (array.name,) else None
+        home = array.drop_vars([name], errors="ignore").to_dataset(name=name or LONE_ARRAY)
+        given[path := f"{dim}.{key}"] = _dataset_of(home)
+        settings[key] = Stored.model_construct(path=path, variable=name and str(name))
+    return settings
+
+
+def _dataset_of(source: xr.Dataset) -> Dataset:
+    variables = {}
+    for name, x in source.variables.items():
+        attrs = {key: x.encoding[key] for key in _MOVED_TO_ENCODING if key in x.encoding} | x.attrs
+        data = as_lazy_or_numpy(x.data, f"'{name}'")
+        variables[str(name)] = Variable(str(name), tuple(map(str, x.dims)), data, attrs)
+    return Dataset(variables, source.attrs)
+
+
+def _decoded(variable: Variable) -> xr.Variable:
+    data = (
+        variable.data
+        if hasattr(variable.data, "ndim")
+        else np.asarray(variable.data[whole(variable.shape)])
+    )
+    raw = xr.Variable(variable.dims, data, _without_coordinates(variable.attrs))
+    return xr.decode_cf(xr.Dataset({"it": raw}), decode_timedelta=False)["it"].variable
+
+
+def _without_coordinates(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in attrs.items() if key != "coordinates"}

@@ -1,0 +1,128 @@
+"""A field as an array for the caller: lazy if any of its inputs is, and otherwise computed."""
+
+import math
+import secrets
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask._task_spec import DataNode, List, Task, TaskRef
+from dask.highlevelgraph import HighLevelGraph
+from numpy.typing import NDArray
+
+from gpubatch.execution.computing import Computer
+from gpubatch.execution.devices import CpuDevice
+from gpubatch.execution.plan import Plan, workload_of
+from gpubatch.execution.reading import Reader, batch_region, region_of, value_regions
+from gpubatch.execution.windows import sweeps
+from gpubatch.kernels.geometry import Shape
+from gpubatch.labels.arrays import Mosaic, pieces, whole
+from gpubatch.labels.fields import Field
+from gpubatch.labels.variable import Variable
+from gpubatch.planning.blocks import Region, choose_chunks
+
+
+def array_of(field: Field) -> Any:
+    work = workload_of(field)
+    lazy: dict[int, Any] = {
+        k: x.data for k, x in enumerate(field.variables) if isinstance(x.data, da.Array)
+    }
+    if not lazy:
+        return _compute(
+            Plan((field,), work, work.whole, None, work.whole, math.inf), whole(field.shape)
+        )
+
+    chunks, dtype = choose_chunks(work, {}), field.interpolation.dtype
+    if 0 in field.shape:
+        return da.empty(field.shape, dtype=dtype)
+    plan = Plan((_without_graphs(field),), work, chunks, None, chunks, math.inf)
+    # Unique, not derived from the inputs: hashing positions would cost more than it could save.
+    name = f"interpolate-{secrets.token_hex(16)}"
+    tasks: dict[Any, Any] = {f"plan-{name}": DataNode(f"plan-{name}", plan)}
+    touched: dict[Any, Any] = {}
+    for index in plan.indices():
+        needs = _needed_chunks(field, plan.region(index), set(lazy), touched)
+        chunk_refs = List(*(TaskRef((lazy[k].name, *at)) for k, at in needs))
+        task = partial(_compute_from_chunks, region=plan.region(index), needs=needs)
+        tasks[name, *index] = Task((name, *index), task, TaskRef(f"plan-{name}"), chunk_refs)
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(lazy.values()))
+    sizes = da.core.normalize_chunks(chunks, field.shape)
+    return da.Array(graph, name, sizes, meta=np.empty((0,) * len(sizes), dtype))
+
+
+def _without_graphs(field: Field) -> Field:
+    """The field with each Dask array replaced by its outline, so that tasks carry no graph."""
+
+    def outline(variable: Variable) -> Variable:
+        if not isinstance(variable.data, da.Array):
+            return variable
+        return replace(
+            variable, data=Mosaic(variable.edges, variable.data.dtype, partial(_fetch, {}))
+        )
+
+    columns = field.columns and replace(
+        field.columns, terms={name: outline(x) for name, x in field.columns.terms.items()}, uses=()
+    )
+    positions = tuple(map(outline, field.positions))
+    axes = tuple(
+        replace(axis, columns=columns, positions=x, labels=x, home=None, uses=frozenset())
+        for axis, x in zip(field.axes, positions, strict=True)
+    )
+    return replace(
+        field, values=outline(field.values), positions=positions, columns=columns, axes=axes
+    )
+
+
+def _needed_chunks(
+    field: Field, region: Region, lazy: set[int], windows: dict[Any, Any]
+) -> list[tuple[int, Shape]]:
+    """By their variable's place in `field.variables`. `windows` is a cache."""
+    count = len(field.positions)
+    batch = (field.batch_dims, batch_region(field, region))
+    regions = [
+        [region_of(x, *((field.dims, region) if 1 <= k <= count else batch))]
+        for k, x in enumerate(field.variables)
+    ]
+    if 0 in lazy and not lazy & set(range(1, 1 + count)):
+        key = repr(regions[1 : 1 + count])
+        if key not in windows:
+            reader = Reader(CpuDevice().new_lane())
+            positions = [reader.positions(field, axis, region)[0] for axis in range(count)]
+            windows[key] = next(sweeps(field, positions, math.inf)).window
+        regions[0] = [stored for stored, _ in value_regions(field, region, windows[key])]
+    found = (
+        (k, at) for k in lazy for x in regions[k] for at, _ in pieces(x, field.variables[k].edges)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _compute_from_chunks(
+    plan: Plan, chunks: list[Any], region: Region, needs: list[tuple[int, Shape]]
+) -> NDArray[Any]:
+    substitutes = {}
+    for number in {k for k, _ in needs}:
+        variable = plan.field.variables[number]
+        held = {at: chunk for (k, at), chunk in zip(needs, chunks, strict=True) if k == number}
+        data = Mosaic(variable.edges, variable.data.dtype, partial(_fetch, held))
+        substitutes[id(variable)] = replace(variable, data=data)
+    return _compute(plan, region, substitutes)
+
+
+def _fetch(held: dict[Shape, Any], index: Shape, region: Region) -> NDArray[Any]:
+    piece = held[index][region]
+    return piece.filled(np.nan) if np.ma.is_masked(piece) else np.asarray(piece)
+
+
+def _compute(
+    plan: Plan, region: Region, substitutes: dict[int, Variable] | None = None
+) -> NDArray[Any]:
+    if 0 in plan.field.shape:
+        return np.empty(plan.field.shape, plan.field.interpolation.dtype)
+    device = CpuDevice()
+    lane = device.new_lane()  # its buffers become the result
+    result: NDArray[Any] = (
+        Computer(plan, device).compute(region, lane, Reader(lane, substitutes)).outputs[0, ...]
+    )
+    return result

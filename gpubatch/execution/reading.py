@@ -1,0 +1,138 @@
+"""Gets a block's values, positions and nodes, decoded and laid out as its kernel takes them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.errors import GpubatchError, JobFailedError
+from gpubatch.execution.devices import Lane
+from gpubatch.execution.windows import Window
+from gpubatch.labels.fields import Field
+from gpubatch.labels.variable import Variable
+from gpubatch.planning.blocks import Region, shape_of
+from gpubatch.planning.workload import READ_GROUP_BYTES
+from gpubatch.storage.regions import read_into
+
+Array = NDArray[Any]
+
+
+def region_of(variable: Variable, dims: Sequence[str], region: Region) -> Region:
+    """The part of a variable that lies in a region over `dims`, and all of its other dimensions."""
+    return tuple(
+        region[dims.index(dim)] if dim in dims and size > 1 else slice(0, size)
+        for dim, size in variable.sizes.items()
+    )
+
+
+def batch_region(field: Field, region: Region) -> Region:
+    return tuple(region[field.dims.index(dim)] for dim in field.batch_dims)
+
+
+def value_regions(field: Field, region: Region, window: Window) -> Iterator[tuple[Region, Region]]:
+    """Each stored region that fills a window, and where in the window it goes."""
+    batch = region_of(field.values, field.batch_dims, batch_region(field, region))
+    places = [field.values.dims.index(axis.dim) for axis in field.axes]
+    for box in window.reads:
+        stored, local = list(batch), [slice(None)] * len(batch)
+        for place, stretch in zip(places, box, strict=True):
+            stored[place], local[place] = stretch
+        yield tuple(stored), tuple(local)
+
+
+class Reader:
+    """Results have one more first dimension, for the variables, and are in the lane's buffers.
+
+    `substitutes` stand in for the data of some variables, by the `id` of that data's variable.
+    """
+
+    def __init__(self, lane: Lane, substitutes: Mapping[int, Variable] | None = None) -> None:
+        self._lane, self._substitutes = lane, substitutes or {}
+
+    def values(self, fields: Sequence[Field], region: Region, window: Window) -> Array:
+        field = fields[0]
+        shape = list(
+            shape_of(region_of(field.values, field.batch_dims, batch_region(field, region)))
+        )
+        places = [field.values.dims.index(axis.dim) for axis in field.axes]
+        for place, size in zip(places, window.shape, strict=True):
+            shape[place] = size
+        stack: Array = self._lane.host.take(
+            "values", (len(fields), *shape), field.interpolation.dtype
+        )
+        for each, values in zip(fields, stack, strict=True):
+            for stored, local in value_regions(field, region, window):
+                self._read(each.values, stored, values[local])
+        for axis, source, target in window.echoes:
+            lead = (slice(None),) * (1 + places[axis])
+            stack[(*lead, target)] = stack[(*lead, source)]
+        return stack
+
+    def positions(self, field: Field, axis: int, region: Region) -> Array:
+        variable, dtype = field.positions[axis], field.interpolation.locators[axis].position
+        part = region_of(variable, field.dims, region)
+        positions = self._lane.host.take(f"axis {axis}", shape_of(part), dtype)
+        self._read(variable, part, positions)
+        return self._contiguous(f"axis {axis} in order", _aligned(positions, variable, field.dims))
+
+    def nodes(self, field: Field, region: Region) -> Array | None:
+        if not (columns := field.columns):
+            return None
+        terms = {}
+        for name, variable in columns.terms.items():
+            part = region_of(variable, field.batch_dims, batch_region(field, region))
+            term = self._lane.host.take(f"term {name}", shape_of(part), columns.dtype)
+            self._read(variable, part, term)
+            terms[name] = _aligned(term, variable, field.values.dims)
+        if columns.formula is None:
+            return self._contiguous("nodes", terms["nodes"], field.interpolation.locators[0].column)
+        with self._lane.watch.lap("host_to_host"):
+            nodes = columns.combine(terms)
+        return self._contiguous("nodes", nodes, field.interpolation.locators[0].column, copy=True)
+
+    def _contiguous(
+        self, use: str, array: Array, dtype: Any = None, *, copy: bool = False
+    ) -> Array:
+        if array.flags.c_contiguous and dtype in (None, array.dtype) and not copy:
+            return array
+        ordered: Array = self._lane.host.take(use, array.shape, dtype or array.dtype)
+        with self._lane.watch.lap("host_to_host", ordered.nbytes):
+            np.copyto(ordered, array)
+        return ordered
+
+    def _read(self, variable: Variable, region: Region, out: Array) -> None:
+        variable, watch = self._substitutes.get(id(variable), variable), self._lane.watch
+        stored = variable.data.dtype.newbyteorder("=")
+        nbytes = math.prod(shape_of(region)) * stored.itemsize
+        moved = 0 if isinstance(variable.data, np.ndarray) else nbytes
+        with naming_failures("read", variable.name, region), watch.lap("read", moved):
+            if variable.to_ticks:
+                out[...] = variable.read(region)
+                return
+            raw = out if stored == out.dtype else self._lane.host.take("stored", out.shape, stored)
+            read_into(variable, region, raw, min(READ_GROUP_BYTES, nbytes))
+        if raw is not out or variable.encoding.packed or variable.encoding.missing:
+            with watch.lap("host_to_host", out.nbytes):
+                variable.encoding.decode(raw, out)
+
+
+def _aligned(array: Array, variable: Variable, dims: Sequence[str]) -> Array:
+    """A view with the variables' dimension and then `dims`, of size 1 where it has none."""
+    order = [variable.dims.index(dim) for dim in dims if dim in variable.dims]
+    index = tuple(slice(None) if dim in variable.dims else None for dim in dims)
+    return array.transpose(order)[(None, *index)]
+
+
+@contextmanager
+def naming_failures(action: str, name: str, region: Region) -> Iterator[None]:
+    try:
+        yield
+    except GpubatchError:
+        raise
+    except Exception as error:
+        where = ", ".join(f"{part.start}:{part.stop}" for part in region)
+        cause = f"{type(error).__name__}: {error}"
+        raise JobFailedError(f"could not {action} {name}[{where}]: {cause}") from error

@@ -1,0 +1,182 @@
+"""Which of the values a block's stencils touch, and how to take them a bounded window at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.kernels.geometry import Shape
+from gpubatch.kernels.ruler import Ruler
+from gpubatch.kernels.survey import first_nodes
+from gpubatch.kernels.windows import Stretch, stretches
+from gpubatch.labels.arrays import cut
+from gpubatch.labels.fields import Field
+
+Array = NDArray[Any]
+_FEWEST_POINTS_SORTED = 4096
+_NODES_PER_POINT_SORTED = 16  # so that sorting points takes no more memory than the window
+
+
+class Echo(NamedTuple):
+    """Nodes that a window has twice, because it goes right round a period."""
+
+    axis: int
+    source: slice
+    target: slice
+
+
+class Window(NamedTuple):
+    """A box of the rulers' nodes. Whatever `reads` leaves out, no stencil touches."""
+
+    origins: Shape
+    shape: Shape
+    reads: list[tuple[Stretch, ...]]
+    echoes: list[Echo]
+
+
+class Sweep(NamedTuple):
+    window: Window
+    points: tuple[Array, ...] | None  # subscripts of those that it serves; None for all
+
+
+def sweeps(field: Field, positions: Sequence[Array], most_nodes: float) -> Iterator[Sweep]:
+    """Windows of at most `most_nodes`, that between them serve each point once.
+
+    `positions` have the output's dimensions. A sweep of some points has one member of their batch.
+    """
+    rulers = field.interpolation.rulers
+    edges = [field.values.edges[field.values.dims.index(axis.dim)] for axis in field.axes]
+    sizes = [ruler.size for ruler in rulers]
+    if field.columns or (math.prod(sizes) <= most_nodes and all(len(x) == 2 for x in edges)):
+        yield Sweep(_dense(rulers, [0] * len(sizes), sizes), None)
+        return
+    firsts = [first_nodes(ruler, x) for ruler, x in zip(rulers, positions, strict=True)]
+    window = _window_of(rulers, edges, firsts, most_nodes)
+    if window is not None:
+        yield Sweep(window, None)
+        return
+
+    shape = np.broadcast_shapes(*(x.shape for x in firsts))
+    own = [field.dims.index(dim) for dim in field.batch_dims if shape[field.dims.index(dim)] > 1]
+    tile, step = _tile(rulers, edges, most_nodes), int(most_nodes // _NODES_PER_POINT_SORTED)
+    for start in range(0, count := math.prod(shape), step := max(step, _FEWEST_POINTS_SORTED)):
+        at = np.unravel_index(np.arange(start, min(start + step, count)), shape)
+        found = [np.broadcast_to(x, shape)[at] for x in firsts]
+        lost = np.minimum.reduce(found) < 0
+        keys = [np.where(lost, -1, x // size) for x, size in zip(found, tile, strict=True)]
+        keys += [at[dim] for dim in own]
+        order = np.lexsort(keys)
+        changes = np.logical_or.reduce([np.diff(key[order]) != 0 for key in keys])
+        for group in np.split(order, np.flatnonzero(changes) + 1):
+            window = _window_of(rulers, edges, [x[group] for x in found], math.inf)
+            assert window is not None
+            yield Sweep(window, tuple(x[group] for x in at))
+
+
+def _tile(rulers: Sequence[Ruler], edges: list[Array], most_nodes: float) -> list[int]:
+    """How many first nodes along each axis share a window: whole stored chunks, if they fit."""
+    tile = [int(np.diff(along).max()) for along in edges]
+
+    def nodes(sizes: list[int]) -> int:
+        return math.prod(
+            min(n + x.locator.taps - 1, x.size) for n, x in zip(sizes, rulers, strict=True)
+        )
+
+    for axis in range(len(tile)):
+        while tile[axis] > 1 and nodes(tile) > most_nodes:
+            tile[axis] = -(-tile[axis] // 2)
+    for axis in reversed(range(len(tile))):
+        while (
+            tile[axis] < rulers[axis].size
+            and nodes(larger := [n << (k == axis) for k, n in enumerate(tile)]) <= most_nodes
+        ):
+            tile = larger
+    return tile
+
+
+def _window_of(
+    rulers: Sequence[Ruler], edges: list[Array], firsts: list[Array], most_nodes: float
+) -> Window | None:
+    is_grid = all(
+        sum(size > 1 for size in sizes) <= 1
+        for sizes in zip(*(x.shape for x in firsts), strict=True)
+    )
+    if is_grid:
+        firsts = [x[x >= 0] for x in firsts]
+    else:
+        firsts = list(np.broadcast_arrays(*firsts))
+        has_stencil = np.logical_and.reduce([x >= 0 for x in firsts])
+        firsts = [x[has_stencil] for x in firsts]
+    taps = [ruler.locator.taps for ruler in rulers]
+    if not all(x.size for x in firsts):
+        return Window((0,) * len(taps), tuple(taps), [], [])
+    starts = [int(x.min()) for x in firsts]
+    stops = [int(x.max()) + count for x, count in zip(firsts, taps, strict=True)]
+    if math.prod(stop - start for start, stop in zip(starts, stops, strict=True)) > most_nodes:
+        return None
+
+    dense = _dense(rulers, starts, stops)
+    pieces = list(map(_pieces, rulers, edges, starts, stops))
+    if all(len(along) == 1 for along in pieces):
+        return dense
+    # For each axis and tap, the piece that it is in.
+    touches = []
+    for along, x, start, count in zip(pieces, firsts, starts, taps, strict=True):
+        piece_of = np.repeat(
+            np.arange(len(along), dtype=np.int32), [p.local.stop - p.local.start for p in along]
+        )
+        by_tap = [piece_of[tap:][x - start] for tap in range(count)]
+        touches.append([np.unique(by_tap)] if is_grid else by_tap)
+    touched = np.zeros([len(along) for along in pieces], np.bool_)
+    for corner in itertools.product(*touches):
+        touched[np.ix_(*corner) if is_grid else corner] = True
+    if touched.all():
+        return dense
+    reads: list[tuple[Stretch, ...]] = []
+    for index in np.argwhere(touched).tolist():
+        *outer, inner = (along[number] for along, number in zip(pieces, index, strict=True))
+        if reads and list(reads[-1][:-1]) == outer and (joined := _joined(reads[-1][-1], inner)):
+            reads.pop()
+            inner = joined
+        reads.append((*outer, inner))
+    return dense._replace(reads=reads, echoes=[])
+
+
+def _joined(before: Stretch, after: Stretch) -> Stretch | None:
+    if any(a.stop != b.start for a, b in zip(before, after, strict=True)):
+        return None
+    return Stretch(*(slice(a.start, b.stop) for a, b in zip(before, after, strict=True)))
+
+
+def _moved(part: slice, by: int) -> slice:
+    return slice(part.start + by, part.stop + by)
+
+
+def _pieces(ruler: Ruler, edges: Array, start: int, stop: int) -> list[Stretch]:
+    """A window along one axis, cut where stored chunks meet."""
+    return [
+        Stretch(piece, _moved(piece, local.start - stored.start))
+        for stored, local in stretches(ruler, start, stop)
+        for _, piece in cut(stored, edges)
+    ]
+
+
+def _dense(rulers: Sequence[Ruler], starts: list[int], stops: list[int]) -> Window:
+    read: list[list[Stretch]] = []
+    echoes = []
+    for axis, (ruler, start, stop) in enumerate(zip(rulers, starts, stops, strict=True)):
+        main, *others = sorted(
+            stretches(ruler, start, stop), key=lambda x: x.local.start - x.local.stop
+        )
+        read.append([main])
+        for other in others:
+            if main.stored.start <= other.stored.start and other.stored.stop <= main.stored.stop:
+                source = _moved(other.stored, main.local.start - main.stored.start)
+                echoes.append(Echo(axis, source, other.local))
+            else:
+                read[-1].append(other)
+    shape = tuple(stop - start for start, stop in zip(starts, stops, strict=True))
+    return Window(tuple(starts), shape, list(itertools.product(*read)), echoes)

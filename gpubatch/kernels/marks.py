@@ -1,0 +1,44 @@
+"""What the host and the formulas agree on: a ruler's layout, and the states of a position."""
+
+from typing import NamedTuple
+
+from gpubatch.kernels.dialect import MAX_AXES, Cast
+
+# A ruler's marks are a header, then the nodes times SIGN, so that they always ascend.
+# Positions from LOWEST to HIGHEST have a value. Those from a REACH to a SNAP are at an end node.
+LOWEST, HIGHEST, LOW_REACH, LOW_SNAP, HIGH_SNAP, HIGH_REACH, FIRST, LAST = range(8)
+SIGN, ROUNDING, DENSITY, OFF_STATE, BASE, PERIOD, NODES = range(8, 15)
+# A column's header goes on to say where its nodes are.
+COLUMN_AT, COLUMN_STEP = NODES, NODES + 1
+
+# Each axis has its own state from OFF_GRID upwards, and each state its own fill.
+STATES = 2 + MAX_AXES
+BAD_COLUMN, MISSING, OFF_GRID = range(-STATES, 3 - STATES)
+
+ROUNDING_ULPS = 2
+ROUNDING_SHARE_OF_CELL = 0.01
+
+
+class Locator(NamedTuple):
+    """All that a compiled `locate` is specialised by."""
+
+    method: str
+    taps: int
+    position: Cast  # as the positions are stored
+    coordinate: Cast  # as they are compared with nodes
+    weight: Cast
+    indexed: bool = False  # the nodes are 0..n-1, and are not stored
+    column: Cast = None  # as the nodes are stored, if each column has its own
+    periodic: bool = False
+    log: bool = False
+    extrapolates: bool = False
+
+    def on(self, size: int) -> "Locator":
+        """The same on an axis of `size` nodes, which may be too few for the method."""
+        taps = min(self.taps, size)
+        method = "linear" if size == 2 and self.method == "cubic" else self.method
+        return self._replace(
+            method="only node" if size == 1 else method,
+            taps=taps,
+            extrapolates=self.extrapolates and taps > 1,
+        )

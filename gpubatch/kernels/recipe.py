@@ -1,0 +1,22 @@
+"""The part of an interpolation that decides which code runs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpubatch.kernels.blend import Blend
+from gpubatch.kernels.geometry import Shape
+from gpubatch.kernels.marks import Locator
+
+
+class Recipe(NamedTuple):
+    blend: Blend
+    locators: tuple[Locator, ...]
+    sizes: Shape  # of the whole axes
+
+    @property
+    def units(self) -> list[int]:
+        """The bytes of a word of the output, the values, each axis's positions and any columns."""
+        kinds = [locator.position for locator in self.locators]
+        kinds += [locator.column for locator in self.locators if locator.column]
+        return [self.blend.element.word_bytes] * 2 + [np.dtype(kind).itemsize for kind in kinds]

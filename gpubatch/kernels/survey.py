@@ -1,0 +1,89 @@
+"""What the kernels make of positions, found on the host by the kernels' own formulas."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.kernels.cpu.compiler import compile_stage
+from gpubatch.kernels.cpu.launch import CpuKernel
+from gpubatch.kernels.cpu.stages import build_firsts, build_tally
+from gpubatch.kernels.fills import FORBIDDEN_CODE, is_numeric
+from gpubatch.kernels.interpolation import Call, Interpolation
+from gpubatch.kernels.ruler import Ruler
+
+Array = NDArray[Any]
+
+
+class Missing(NamedTuple):
+    """How many outputs have no value, by cause."""
+
+    off_grid: int = 0
+    missing_input: int = 0
+    bad_column: int = 0
+    forbidden: int = 0  # off the grid of an axis whose rule is `error`
+
+    def plus(self, other: "Missing", times: int = 1) -> "Missing":
+        return Missing(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+def first_nodes(ruler: Ruler, positions: Array) -> NDArray[np.int64]:
+    """Where each position's stencil starts among shared nodes; negative if it has none."""
+    given = np.asarray(positions, ruler.locator.position, order="C")
+    firsts = np.empty(given.shape, np.int64)
+    stage = compile_stage(build_firsts, ruler.locator).ctypes
+    stage(ruler.marks.ctypes.data, ruler.size, given.ctypes.data, given.size, firsts.ctypes.data)
+    return firsts
+
+
+def tally(out: Array) -> Missing:
+    """Count the NaNs of a contiguous output whose fills were coded, and make them plain."""
+    assert out.flags.c_contiguous
+    parts = 2 if out.dtype.kind == "c" else 1
+    counts = np.zeros(4, np.int64)
+    stage = compile_stage(build_tally, np.dtype(f"u{out.itemsize // parts}").type, parts).ctypes
+    stage(out.ctypes.data, out.size, counts.ctypes.data, 0, 0)
+    total, off_grid, bad_column, forbidden = counts.tolist()
+    return Missing(off_grid, total - off_grid - bad_column - forbidden, bad_column, forbidden)
+
+
+def probe(
+    work: Interpolation,
+    positions: Sequence[Array],
+    nodes: Array | None,
+    *,
+    numbers_too: bool = False,
+) -> Array:
+    """The coded output for values that are all 0, with size 1 wherever nothing else varies.
+
+    With `numbers_too`, a position that gets a numeric `off_grid` is marked as off the grid.
+    """
+    axes = [
+        axis._replace(rules=axis.rules._replace(off_grid=math.nan if numbers_too else 0))
+        if is_numeric(axis.rules.off_grid)
+        else axis
+        for axis in work.axes
+    ]
+    geometry, dtype = work.geometry, np.dtype(work.locators[0].weight)
+    shapes = [position.shape for position in positions]
+    if nodes is not None:
+        shapes.append(tuple(1 if x is None else nodes.shape[x] for x in geometry.sources))
+    out = np.empty(np.broadcast_shapes(*shapes), dtype)
+    sizes = dict(zip(geometry.axes, work.recipe.sizes, strict=True))
+    rank = 1 + max(*sizes, *(x or 0 for x in geometry.sources))
+    zeros = np.broadcast_to(dtype.type(0), [sizes.get(dim, 1) for dim in range(rank)])
+    kernel = CpuKernel(Interpolation(geometry, axes, work.method, dtype, coded=True))
+    kernel(Call(zeros, positions, out, nodes))
+    return out
+
+
+def first_forbidden(probed: Array, positions: Sequence[Array]) -> list[Any] | None:
+    """Each axis's position at the first point of a `probe` that an `error` rule forbids."""
+    bits = f"u{probed.itemsize}"
+    found = probed.view(bits) == probed.dtype.type(np.nan).view(bits) + FORBIDDEN_CODE
+    if not found.any():
+        return None
+    at = np.unravel_index(found.argmax(), found.shape)
+    return [np.broadcast_to(position, found.shape)[at].item() for position in positions]

@@ -1,0 +1,63 @@
+"""NetCDF files, through xarray's lazy arrays, with nothing decoded."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import fsspec
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from gpubatch.labels.arrays import slab_chunks
+from gpubatch.labels.joining import join
+from gpubatch.labels.variable import Dataset, Variable
+from gpubatch.planning.blocks import Region
+from gpubatch.storage.places import Place
+
+_AS_STORED = dict.fromkeys(
+    ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
+)
+
+
+class _Stored:
+    def __init__(self, variable: xr.Variable) -> None:
+        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
+        chunks = variable.encoding.get("chunksizes") or slab_chunks(self.shape, self.dtype.itemsize)
+        self.chunks = tuple(chunks[: len(self.shape)])
+
+    def __getitem__(self, region: Region) -> NDArray[Any]:
+        return self._variable[region].values
+
+
+def open_netcdf(place: Place, *, is_glob: bool) -> Dataset:
+    filesystem, pattern = place.filesystem()
+    if not (paths := sorted(filesystem.glob(pattern)) if is_glob else [pattern]):
+        raise FileNotFoundError
+    files = {
+        path: fsspec.core.OpenFile(filesystem, path).open() if place.is_remote else path
+        for path in paths
+    }
+    return join({path: _open_one(file) for path, file in files.items()})
+
+
+def _open_one(file: Any) -> Dataset:
+    options: dict[str, Any] = {**_AS_STORED, "engine": "netcdf4" if isinstance(file, str) else None}
+    opened = xr.open_dataset(file, cache=False, create_default_indexes=False, **options)
+    variables = {
+        str(name): Variable(
+            str(name),
+            tuple(map(str, x.dims)),
+            x.values.astype(str) if x.dtype.kind in "OSU" else _Stored(x),
+            _plain(x.attrs),
+        )
+        for name, x in opened.variables.items()
+    }
+    return Dataset(variables, _plain(opened.attrs))
+
+
+def _plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """As JSON can hold them."""
+    return {
+        key: x.decode(errors="replace") if isinstance(x, bytes) else np.asarray(x).tolist()
+        for key, x in attrs.items()
+    }

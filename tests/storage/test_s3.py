@@ -1,0 +1,121 @@
+"""URLs, against an S3 server on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import gpubatch
+from gpubatch.cluster.session import Observer
+from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.job.loading import load_job
+from gpubatch.runner import run_job
+from tests.cluster.slurm import background, free_port, wait_until
+from tests.helpers import REGRID, assert_same_bits, climate, save
+
+s3fs = pytest.importorskip("s3fs")
+pytestmark = pytest.mark.xdist_group("s3")
+
+SECRET = "1234secret"
+
+
+@pytest.fixture(scope="module")
+def options():
+    port = free_port()
+    server = [sys.executable, "-u", "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    with background(server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        wait_until(lambda: is_listening(port))
+        yield {
+            "key": "test",
+            "secret": SECRET,
+            "endpoint_url": f"http://127.0.0.1:{port}",
+            "client_kwargs": {"region_name": "eu-west-1"},
+        }
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def bucket(options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    filesystem = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    filesystem.mkdir("data")
+    filesystem.put(
+        save(climate(), tmp_path / "in.zarr", {"time": 2}), "data/in.zarr", recursive=True
+    )
+    yield filesystem
+    filesystem.rm("data", recursive=True)
+
+
+def job(options, source="in.zarr", target="out.zarr", axes=REGRID, **keys):
+    return {
+        "input": {"path": f"s3://data/{source}", "storage_options": options},
+        "output": {"path": f"s3://data/{target}", "storage_options": options},
+        "axes": axes,
+        "cluster": {"device": "cpu", **keys},
+    }
+
+
+def read(options):
+    return xr.open_zarr(
+        "s3://data/out.zarr", storage_options=options | {"use_listings_cache": False}
+    ).load()
+
+
+def test_from_s3_to_s3_with_no_secret_kept(bucket, options, tmp_path):
+    summary = gpubatch.run(job(options, workers=2), report=tmp_path / "report.html")
+    result = read(options)
+    xr.testing.assert_identical(result.t, gpubatch.interp(climate(), REGRID).t)
+    assert (
+        SECRET
+        not in json.dumps(summary) + str(result.attrs) + (tmp_path / "report.html").read_text()
+    )
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.zarr", "report.html"]
+
+
+def test_netcdf_and_npy(bucket, options, tmp_path):
+    for half in (0, 3):
+        climate().isel(time=slice(half, half + 3)).to_netcdf(tmp_path / f"{half}.nc")
+        bucket.put(str(tmp_path / f"{half}.nc"), f"data/{half}.nc")
+    gpubatch.run(job(options, "*.nc", workers=2))
+    xr.testing.assert_identical(read(options).t, gpubatch.interp(climate(), REGRID).t)
+
+    np.save(tmp_path / "in.npy", climate().t.values)
+    bucket.put(str(tmp_path / "in.npy"), "data/in.npy")
+    gpubatch.run(job(options, "in.npy", axes={0: {"to": [0.5]}}), overwrite=True)
+    assert list(read(options).data_vars) == ["values"]
+    assert_same_bits(
+        read(options)["values"].values, gpubatch.approx1(climate().t.values, [0.5], axis=0)
+    )
+
+
+def test_only_our_own_output_is_replaced_and_only_when_asked(bucket, options):
+    gpubatch.run(job(options))
+    with pytest.raises(JobRefusedError, match="--overwrite"):
+        gpubatch.run(job(options))
+    bucket.pipe("data/notes/a.txt", b"mine")
+    for target in ("notes", "notes/a.txt", "in.zarr", ""):
+        with pytest.raises(JobRefusedError, match=r"never replaced|overlaps"):
+            gpubatch.run(job(options, target=target), overwrite=True)
+    assert bucket.cat("data/notes/a.txt") == b"mine"
+
+
+def test_an_unfinished_output_has_no_metadata_and_a_failed_one_is_removed(bucket, options):
+    class Watcher(Observer):
+        def advanced(self, blocks):
+            written = bucket.find("data/out.zarr")
+            assert any("/t/c/" in key for key in written)
+            assert not any(key.endswith("zarr.json") for key in written)
+            raise JobFailedError("stopped")
+
+    with pytest.raises(JobFailedError, match="stopped"):
+        run_job(load_job(job(options)), Watcher())
+    assert not bucket.find("data/out.zarr")
