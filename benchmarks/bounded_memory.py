@@ -51,9 +51,8 @@ def main(parent: str | None) -> None:
         with tempfile.TemporaryDirectory(dir=parent) as folder:
             write_input(Path(folder, "in.zarr"), fields)
             seconds, peak = min(in_a_new_process(run, folder) for _ in range(2))
-        print(
-            f"{fields * FIELD[0] * FIELD[1] * 4 / 1e9:4.1f} GB: {seconds:.1f} s, peak {peak:.0f} MiB"
-        )
+        gigabytes = fields * FIELD[0] * FIELD[1] * 4 / 1e9
+        print(f"{gigabytes:4.1f} GB: {seconds:.1f} s, peak {peak:.0f} MiB")
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         seconds, blocks = in_a_new_process(plan, folder)
     print(f"A plan for 175320 x 721 x 1440: {seconds:.2f} s, {blocks:,} blocks")

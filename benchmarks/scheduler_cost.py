@@ -1,6 +1,6 @@
 """Measure what one block costs the driver and its scheduler, which share a process.
 
-    python benchmarks/scheduler_cost.py [--workers 256] [--blocks 1000 10000 100000]
+    python benchmarks/scheduler_cost.py [--workers 8] [--blocks 1000 10000 100000]
 
 The graph, the waves, TLS and the collector are the real ones. The workers live in one other
 process, and report each block without reading or writing anything.
@@ -89,7 +89,7 @@ def measure(blocks: int, workers: int) -> str:
             ask_collector(client, "begin", JOB_ID, "", blocks, client.id)
             plan, most_held = plan_of(blocks), 0
             before = time.process_time()
-            for _ in run_waves(client, waves(JOB_ID, 0, plan, size), size, None):
+            for _ in run_waves(client, waves(JOB_ID, 0, plan, size), size, lambda: None):
                 most_held = max(most_held, len(cluster.scheduler.tasks))
             spent = time.process_time() - before
             assert ask_collector(client, "end", JOB_ID)["progress"]["done"] == blocks
@@ -115,7 +115,7 @@ def default_block_bytes(workers: int) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=256)
+    parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--blocks", type=int, nargs="+", default=[1000, 10000, 100000])
     arguments = parser.parse_args()
     print(

@@ -1,25 +1,23 @@
 """Checks a job against its data and plans it, before any cluster works on it."""
 
+import itertools
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
-from zarr.abc.store import Store
 from zarr.storage import LocalStore, MemoryStore
 
 from gpubatch.cluster.hardware import Resources
 from gpubatch.execution.checks import check_some_on_grid, share_off_grid
-from gpubatch.execution.plan import Plan, plan_fields, workload_of
+from gpubatch.execution.plan import Plan, plan_fields
 from gpubatch.job.fields import SAMPLE_PREFIX
-from gpubatch.job.schema import Job, Operation, Stored
+from gpubatch.job.schema import Input, Job, Stored
 from gpubatch.labels.casting import Casting
 from gpubatch.labels.contents import Contents, resolve_contents
-from gpubatch.labels.fields import Field
+from gpubatch.labels.conventions import describing_variables
+from gpubatch.labels.markers import with_marker
 from gpubatch.labels.selection import select
 from gpubatch.labels.variable import Dataset
-from gpubatch.planning.blocks import choose_chunks
 from gpubatch.report.page import check_report_path
 from gpubatch.storage.destination import check_destination
 from gpubatch.storage.inputs import open_dataset
@@ -48,32 +46,36 @@ def check_targets(job: Job, *, overwrite: bool, report: Path | None) -> None:
 
 def read_contents(job: Job, workshop: Path | None) -> Contents:
     """Samples are written in the workshop, or with none, in memory."""
-    opened: dict[str, Dataset] = {}
-    new_store: Callable[[], Store] = (
-        MemoryStore if workshop is None else lambda: LocalStore(workshop / f"sample-{len(opened)}")
-    )
+    marker, selection = job.input.missing_value, job.input.select
+    numbers = itertools.count()
 
-    def open_once(stored: Any, key: str) -> Dataset:
-        if stored.path in opened:
-            return opened[stored.path]
-        if stored.path.startswith(SAMPLE_PREFIX):
-            write_sample(stored.path.removeprefix(SAMPLE_PREFIX), store := new_store())
-            dataset = open_zarr(store.with_read_only(True))
-        else:
-            dataset = open_dataset(
-                Place(stored.path, stored.storage_options), key, job.input.missing_value
-            )
-        selection = job.input.select
-        if opened:  # positions that go with the batch are chosen with it
-            selection = {
-                dim: x
-                for dim, x in selection.items()
-                if dim not in job.axes and dataset.coordinate(dim)
-            }
-        opened[stored.path] = select(dataset, selection)
-        return opened[stored.path]
+    def open_whole(stored: Input | Stored, key: str) -> Dataset:
+        if not stored.path.startswith(SAMPLE_PREFIX):
+            return open_dataset(Place(stored.path, stored.storage_options), key)
+        store = LocalStore(workshop / f"sample-{next(numbers)}") if workshop else MemoryStore()
+        write_sample(stored.path.removeprefix(SAMPLE_PREFIX), store)
+        return open_zarr(store.with_read_only(True))
 
-    return resolve_contents(job, open_once(job.input, "input.path"), open_once, job.input.variables)
+    whole = open_whole(job.input, "input.path")
+    positions = {axis.to for axis in job.axes.values() if isinstance(axis.to, str)}
+    data = set(whole.variables) - describing_variables(whole) - positions
+    source = select(with_marker(whole, marker, data), selection)
+
+    def open_beside(stored: Stored, key: str) -> Dataset:
+        if stored.path == job.input.path:
+            return source
+        other = with_marker(open_whole(stored, key), marker, set())
+        # What goes with the input's own dimensions is chosen with them.
+        variable = other.variables.get(stored.variable or "")
+        dims = set(
+            other.dims if not variable or "formula_terms" in variable.attrs else variable.dims
+        )
+        dims -= set(job.axes) if key.endswith(".to.path") else set()
+        return select(
+            other, {x: selection[x] for x in selection if x in dims and other.coordinate(x)}
+        )
+
+    return resolve_contents(job, source, open_beside, job.input.variables)
 
 
 def plan_job(job: Job, contents: Contents, resources: Resources) -> list[Plan]:
@@ -81,25 +83,8 @@ def plan_job(job: Job, contents: Contents, resources: Resources) -> list[Plan]:
         Casting.of(field, job.output.dtype)
     threads = resources.workers * resources.threads
     plans = plan_fields(contents.fields, job.output, resources.limits, threads)
-    if not _sets_off_grid(job):
-        check_some_on_grid(plans[0])
+    check_some_on_grid(plans[0])
     return plans
-
-
-def check_positions(operation: Operation, field: Field) -> None:
-    """The same check for `interp`, unless it would compute something lazy."""
-    if not _sets_off_grid(operation) and not any(
-        isinstance(x.data, da.Array) for x in field.variables[1:]
-    ):
-        work = workload_of(field)
-        chunks = choose_chunks(work, {})
-        check_some_on_grid(Plan((field,), work, chunks, None, chunks, math.inf))
-
-
-def _sets_off_grid(operation: Operation) -> bool:
-    return "off_grid" in operation.model_fields_set or any(
-        x.off_grid is not None for x in operation.axes.values()
-    )
 
 
 def describe_variables(job: Job, plans: list[Plan]) -> dict[str, Any]:
@@ -123,6 +108,7 @@ def describe_variables(job: Job, plans: list[Plan]) -> dict[str, Any]:
 
 def describe_plan(job: Job, resources: Resources) -> dict[str, Any]:
     """What `gpubatch plan` shows. It writes nothing."""
+    check_targets(job, overwrite=True, report=None)
     contents = read_contents(job, None)
     plans = plan_job(job, contents, resources)
     share, is_sampled = share_off_grid(plans[0])

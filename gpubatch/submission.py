@@ -29,11 +29,11 @@ def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool)
             f"submit needs a queue: set cluster.kind to one of {', '.join(QUEUES)}, or use `run`"
         )
     resources, output = queue_resources(job.cluster), local_stand_in(output_place(job))
-    if "dashboard" not in job.cluster.model_fields_set:
+    host, _, port = job.cluster.dashboard.rpartition(":")
+    if port == "0" or "dashboard" not in job.cluster.model_fields_set:
         # The tunnel is printed before the driver starts, so its port should be one that is free.
-        dashboard = {"dashboard": f"{LOOPBACK}:{secrets.choice(_PORTS)}"}
+        dashboard = {"dashboard": f"{host}:{(port := str(secrets.choice(_PORTS)))}"}
         job = job.model_copy(update={"cluster": job.cluster.model_copy(update=dashboard)})
-    port = job.cluster.dashboard.rpartition(":")[2]
     login = f"{getpass.getuser()}@{socket.gethostname()}"
     tunnel = ["ssh", "-N", "-L", f"{port}:{LOOPBACK}:{port}", "-J", login, "-l", getpass.getuser()]
 

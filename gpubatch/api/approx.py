@@ -121,7 +121,7 @@ def _approx(
                 f"{name} must have an entry for each of {count} axes, not {len(given)}"
             )
     logs = [_is_second("scale", x, ("linear", "log")) for x in scale]
-    rules = list(map(Rules, off_grid, period, logs))
+    rules = list(map(Rules, off_grid, [None if x == "none" else x for x in period], logs))
     skips = _is_second("missing", missing, ("propagate", "skip"))
     request = Request(values, list(positions), tuple(axes), list(nodes), rules, method, skips)
     if not is_lazy(values):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.kernels.methods import floating_type
+from gpubatch.kernels.ruler import Rules
 
 
 def is_cupy(array: object) -> bool:
@@ -44,3 +45,27 @@ def is_aligned(array: Any) -> bool:
 def readable(array: Any, dtype: Any) -> Any:
     """The array itself if a kernel can read it as `dtype`, and otherwise a converted copy."""
     return array if array.dtype == dtype and is_aligned(array) else array.astype(dtype)
+
+
+def times_as_numbers(nodes: Any, positions: Any, rules: Rules) -> tuple[Any, Any]:
+    """Counts of the finer of their two units, if the nodes are times."""
+    if nodes is None or is_cupy(nodes) or is_cupy(positions):
+        return nodes, positions
+    nodes, positions = (x if is_lazy(x) else as_array(x, np, "") for x in (nodes, positions))
+    if nodes.dtype.kind not in "Mm":
+        return nodes, positions
+    if positions.dtype.kind != nodes.dtype.kind:
+        raise TypeError(f"nodes are {nodes.dtype}, so positions must be too, not {positions.dtype}")
+    if rules.period is not None or rules.log:
+        raise ValueError("an axis of times can have no period and no log scale")
+    finer = np.promote_types(nodes.dtype, positions.dtype)
+    for times in (x for x in (nodes, positions) if not is_lazy(x)):
+        if not np.array_equal(times.astype(finer).astype(times.dtype), times, equal_nan=True):
+            raise ValueError(f"some times are too distant for {finer}; give both in a coarser unit")
+    nodes, positions = (x.astype(finer).view(np.int64) for x in (nodes, positions))
+    if nodes.ndim == 1:
+        return nodes, positions
+    # Per-column nodes are floats. Counted from nearby, those are exact over 2**53 units.
+    origin, not_a_time = nodes.max(), np.iinfo(np.int64).min
+    nodes, positions = (np.where(x == not_a_time, np.nan, x - origin) for x in (nodes, positions))
+    return nodes, positions

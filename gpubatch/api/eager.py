@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpubatch.api.arrays import as_array, is_aligned, is_cupy, on_host, readable
+from gpubatch.api.arrays import as_array, is_aligned, is_cupy, on_host, readable, times_as_numbers
 from gpubatch.kernels import survey
 from gpubatch.kernels.cpu.launch import CpuKernel
 from gpubatch.kernels.geometry import Shape, arrange, with_columns
@@ -37,7 +37,9 @@ def interpolate_now(request: Request, out: Any) -> Any:
 
 def _interpolate(library: Any, kernel_class: Any, request: Request, out: Any) -> Any:
     values = as_array(request.values, library, "values")
-    nodes, positions = zip(*map(times_as_integers, request.nodes, request.positions), strict=True)
+    nodes, positions = zip(
+        *map(times_as_numbers, request.nodes, request.positions, request.rules), strict=True
+    )
     given = [as_array(position, library, "pos") for position in positions]
     dtype = result_type(values.dtype, request.method)
     geometry, shapes, out_shape = arrange(values.shape, tuple(p.shape for p in given), request.axes)
@@ -74,28 +76,6 @@ def _interpolate(library: Any, kernel_class: Any, request: Request, out: Any) ->
         return result
     out[...] = result
     return out
-
-
-def times_as_integers(nodes: Any, positions: Any) -> tuple[Any, Any]:
-    """In the finer of their two units."""
-    if nodes is None or is_cupy(nodes) or is_cupy(positions):
-        return nodes, positions
-    nodes = as_array(nodes, np, "nodes")
-    if nodes.dtype.kind not in "Mm":
-        return nodes, positions
-    positions = as_array(positions, np, "pos")
-    if positions.dtype.kind != nodes.dtype.kind:
-        raise TypeError(f"nodes are {nodes.dtype}, so positions must be too, not {positions.dtype}")
-    return _in_finer_unit(nodes, positions), _in_finer_unit(positions, nodes)
-
-
-def _in_finer_unit(times: Any, others: Any) -> Any:
-    finer = times.astype(np.promote_types(times.dtype, others.dtype))
-    if not np.array_equal(finer.astype(times.dtype), times, equal_nan=True):
-        raise ValueError(
-            f"some times are too distant for {finer.dtype}; give both in a coarser unit"
-        )
-    return finer.view(np.int64)
 
 
 def _check_positions(

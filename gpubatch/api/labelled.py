@@ -9,14 +9,13 @@ import numpy as np
 import xarray as xr
 
 from gpubatch.api.lazy import as_lazy_or_numpy
-from gpubatch.execution.lazy import array_of
+from gpubatch.execution.lazy import array_of, check_known_positions
 from gpubatch.job.loading import validate
 from gpubatch.job.schema import Operation, Stored
 from gpubatch.labels import times
 from gpubatch.labels.arrays import whole
 from gpubatch.labels.contents import resolve_contents
 from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
-from gpubatch.preparation import check_positions
 from gpubatch.storage.inputs import open_dataset
 from gpubatch.storage.places import Place
 
@@ -39,9 +38,10 @@ def interp(
     its positions: `interp(ds, {"lat": lats, "lon": {"to": lons, "period": 360}})`. `off_grid` is
     NaN if it is not given, and then positions that are all off the grid are an error.
     """
-    name = (data.name or LONE_ARRAY) if isinstance(data, xr.DataArray) else None
-    if isinstance(data, xr.DataArray) and name in data.coords:
-        name = LONE_ARRAY
+    name = None
+    if isinstance(data, xr.DataArray):
+        is_usable = isinstance(data.name, str) and data.name not in (*data.coords, *data.dims)
+        name = data.name if is_usable else LONE_ARRAY
     source = data.to_dataset(name=name) if isinstance(data, xr.DataArray) else data
     given: dict[str, Dataset] = {}
     settings = {str(dim): _axis_settings(str(dim), axis, given) for dim, axis in axes.items()}
@@ -55,7 +55,7 @@ def interp(
 
     ours = _dataset_of(source)
     contents = resolve_contents(operation, ours, opener, most_copied=math.inf)
-    check_positions(operation, contents.fields[0])
+    check_known_positions(contents.fields[0])
     variables = {
         field.name: xr.Variable(field.dims, array_of(field), _without_coordinates(field.attrs))
         for field in contents.fields
@@ -87,6 +87,7 @@ def _axis_settings(dim: str, axis: Any, given: dict[str, Dataset]) -> dict[str, 
         value = settings.get(key)
         if value is None or isinstance(value, str | Mapping):
             continue
+        value = xr.Variable((), value) if np.isscalar(value) else value
         if not isinstance(value, xr.DataArray | xr.Variable):
             value = as_lazy_or_numpy(value, key)
             if value.ndim != 1:
@@ -102,6 +103,7 @@ def _axis_settings(dim: str, axis: Any, given: dict[str, Dataset]) -> dict[str, 
         array = xr.DataArray(value)
         # One named after a dimension that it does not run along would shadow that coordinate.
         name = array.name if array.name not in array.dims or array.dims == (array.name,) else None
+        array = array.assign_attrs(coordinates=" ".join(map(str, array.coords)))
         home = array.drop_vars([name], errors="ignore").to_dataset(name=name or LONE_ARRAY)
         given[path := f"{dim}.{key}"] = _dataset_of(home)
         settings[key] = Stored.model_construct(path=path, variable=name and str(name))

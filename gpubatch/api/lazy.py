@@ -5,10 +5,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from gpubatch.api.arrays import as_array, is_lazy
-from gpubatch.api.eager import Request, times_as_integers
+from gpubatch.api.arrays import as_array, is_lazy, times_as_numbers
+from gpubatch.api.eager import Request
 from gpubatch.execution.lazy import array_of
 from gpubatch.kernels.geometry import arrange, with_columns
+from gpubatch.kernels.methods import floating_type
 from gpubatch.labels.axes import ResolvedAxis
 from gpubatch.labels.fields import resolve_field
 from gpubatch.labels.levels import Columns
@@ -18,10 +19,7 @@ from gpubatch.labels.variable import Dataset, Variable, numbered_dims
 def interpolate_later(request: Request) -> Any:
     """Gives the arrays numbered dimensions, and takes the path that named ones do."""
     values = as_lazy_or_numpy(request.values, "values")
-    pairs = [
-        (x, y) if is_lazy(x) or is_lazy(y) else times_as_integers(x, y)
-        for x, y in zip(request.nodes, request.positions, strict=True)
-    ]
+    pairs = list(map(times_as_numbers, request.nodes, request.positions, request.rules))
     nodes = [None if x is None else as_lazy_or_numpy(x, "nodes") for x, _ in pairs]
     positions = [as_lazy_or_numpy(y, "pos") for _, y in pairs]
     geometry, shapes, out_shape = arrange(
@@ -59,6 +57,8 @@ def as_lazy_or_numpy(data: Any, name: str) -> Any:
     array = da.asarray(data)
     if not isinstance(array._meta, np.ndarray) or np.isnan(array.shape).any():
         raise TypeError(f"{name} must be a Dask array of NumPy chunks whose sizes are known")
+    if isinstance(array._meta, np.ma.MaskedArray):
+        return da.ma.filled(array.astype(floating_type(array.dtype)), np.nan)
     return array
 
 

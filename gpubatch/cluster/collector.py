@@ -62,11 +62,13 @@ class Collector(SchedulerPlugin):
         with self._lock:
             return {key: job.as_dict() for key, job in self._jobs.items()}
 
-    def roster(self, job_id: str) -> dict[str, tuple[bool, str | None]]:
-        """Of each worker offered the job: whether it is connected, and why it was refused."""
+    def roster(self, job_id: str) -> dict[str, tuple[bool, str | None, str]]:
+        """Of each worker offered the job: whether it is connected, why it was refused, where."""
         with self._lock:
             admissions = self._admissions[job_id].items()
-            return {name: (address in self._names, why) for name, (address, why) in admissions}
+            return {
+                name: (address in self._names, why, address) for name, (address, why) in admissions
+            }
 
     def log_event(self, topic: str, msg: Any) -> None:
         with self._lock:

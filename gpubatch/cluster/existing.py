@@ -46,15 +46,20 @@ class ExistingSite(Site):
 
     def connect(self, workshop: Path, needs: Needs) -> Client:
         self._refuse(self._ask(why_unfit, self.device, needs))
+        self._last_worked = time.monotonic()
         return self._client
 
     def tend(self, roster: Roster) -> str | None:
-        if set(working(roster)) & set(self.allowed_workers or ()):
+        """Blocks go only to admitted workers, so one that is unfit can be left alone."""
+        addresses = [roster[name].address for name in working(roster)]
+        self.allowed_workers = addresses or self.allowed_workers
+        if addresses and self._client.run_on_scheduler(_hand_over, self._client.id, addresses):
             self._last_worked = time.monotonic()
             return None
+        state = "is paused for want of memory" if addresses else "has left the scheduler"
         if time.monotonic() - self._last_worked > _RETURN_SECONDS:
-            raise JobFailedError("every worker that the job began with has left the scheduler")
-        return "one of the job's workers to come back"
+            raise JobFailedError(f"every worker that is fit for the job {state}")
+        return f"a worker: every one that is fit for the job {state}"
 
     def _check_scheduler(self) -> None:
         try:
@@ -75,7 +80,6 @@ class ExistingSite(Site):
                 )
         kinds = {"cpu" if settings.device == "cpu" else devices[x] for x in self._workers}
         infos = self._workers.values()
-        self.allowed_workers = [str(info["name"]) for info in infos]
         threads = max(1, round(sum(info["nthreads"] for info in infos) / len(infos)))
         per_thread = min(
             (settings.memory or _SHARE_OF_LIMIT * (info["memory_limit"] or 0)) / info["nthreads"]
@@ -100,6 +104,17 @@ class ExistingSite(Site):
         if lines:
             heading = f"{len(lines)} of {len(problems)} workers cannot run this job:"
             raise JobRefusedError("\n  ".join([heading, *lines[:_MOST_NAMED]]))
+
+
+def _hand_over(client: str, addresses: list[str], dask_scheduler: Any) -> bool:
+    """Give these workers the client's tasks that no worker may run. Says whether any is running."""
+    wanted = dask_scheduler.clients[client].wants_what
+    running = {worker.address for worker in dask_scheduler.running} & set(addresses)
+    stranded = [task.key for task in dask_scheduler.unrunnable if task in wanted]
+    if running and stranded:
+        dask_scheduler.set_restrictions(dict.fromkeys(stranded, addresses))
+        dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "gpubatch-hand-over")
+    return bool(running)
 
 
 def _version_problem(version: object) -> str | None:

@@ -1,6 +1,7 @@
 """Keeps a scheduler supplied with tasks, without ever giving it a whole job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 from distributed import Client, KilledWorker, as_completed
@@ -16,7 +17,7 @@ def wave_size(threads: int) -> int:
 
 
 def run_waves(
-    client: Client, waves: Iterator[Wave], size: int, workers: list[str] | None
+    client: Client, waves: Iterator[Wave], size: int, workers: Callable[[], list[str] | None]
 ) -> Iterator[int]:
     """Run every task, with between one and two waves submitted at any time.
 
@@ -25,7 +26,7 @@ def run_waves(
     running = as_completed(loop=client.loop)
     while True:
         while running.count() <= size and (wave := next(waves, None)):
-            running.update(client.get(wave.graph, wave.keys, workers=workers, sync=False))
+            running.update(client.get(wave.graph, wave.keys, workers=workers(), sync=False))
         with running.thread_condition:
             if running.is_empty():
                 return
@@ -48,6 +49,8 @@ def _failure(future: Any) -> BaseException:
             "workers died each time they held one block. If they ran out of memory, lower "
             "cluster.threads; if out of time, raise cluster.walltime."
         )
+    except CancelledError as error:
+        return ConnectionError(getattr(error, "reason", "its tasks were cancelled"))
     except Exception as error:
         return JobFailedError(f"a block failed: {type(error).__name__}: {error}")
     return JobFailedError("a block was cancelled")

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,9 +17,11 @@ from gpubatch.errors import JobFailedError
 from gpubatch.execution.admission import Needs
 from gpubatch.job.cluster import Cluster
 
-_WORKER_OPTIONS = ("local_directory", "memory_limit", "death_timeout", "scheduler_port")
+_WORKER_OPTIONS = ("local_directory", "death_timeout", "scheduler_port")
 # Options that would run code, open a port without TLS, or contradict the job's own keys.
-_WITHHELD = re.compile(r"self|kwargs|pre.*|protocol|enable_(?!cudf).*|.*worker.*|CUDA.*")
+_WITHHELD = re.compile(
+    r"self|kwargs|memory_limit|pre.*|protocol|enable_(?!cudf).*|.*worker.*|CUDA.*"
+)
 _RESTART_SECONDS = 60
 
 
@@ -59,6 +62,8 @@ class LocalSite(Site):
         if self.device == "cuda":
             options["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus())
         client = self._own_client(lambda: self._cluster_class(**options))
+        if options.get("processes", True):
+            client.run(_ignore_interrupts)
         self._last_worked = time.monotonic()
         return client
 
@@ -72,3 +77,8 @@ class LocalSite(Site):
         if time.monotonic() - self._last_worked > _RESTART_SECONDS:
             raise JobFailedError("every worker has died, and none came back")
         return "a worker to restart"
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the whole process group, but it is the driver that stops workers."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -14,7 +14,8 @@ from gpubatch.cluster.dashboard import TAB
 from gpubatch.cluster.feeding import run_waves, wave_size
 from gpubatch.cluster.hardware import Resources, local_resources
 from gpubatch.cluster.site import Member, Site, working
-from gpubatch.execution.admission import Needs
+from gpubatch.errors import JobFailedError
+from gpubatch.execution.admission import NO_GPU, Needs
 from gpubatch.execution.blocks import Assignment
 from gpubatch.execution.graph import waves
 from gpubatch.execution.worker import JobPlugin
@@ -95,13 +96,15 @@ class Session:
             all_waves = (
                 x for number, plan in enumerate(plans) for x in waves(job_id, number, plan, size)
             )
-            for done in run_waves(client, all_waves, size, site.allowed_workers):
+            for done in run_waves(client, all_waves, size, lambda: site.allowed_workers):
                 if done:
                     self._observer.advanced(done)
                 if time.monotonic() - tended > _TEND_SECONDS:
                     self._tend()
                     tended = time.monotonic()
             return {**ask_collector(client, "end", job_id), "refused_workers": self._refused}
+        except OSError as error:
+            raise JobFailedError(f"lost the scheduler: {error}") from error
         finally:
             # This waits for writes in flight, so that none lands after the folder is removed.
             with suppress(Exception):
@@ -112,8 +115,7 @@ class Session:
         members = ask_collector(self._client, "roster", self._job_id)
         roster = {name: Member(*member) for name, member in members.items()}
         for name, member in roster.items():
-            counts = self._site.allowed_workers is None or name in self._site.allowed_workers
-            if member.problem and counts and name not in self._refused:
+            if member.problem and member.problem != NO_GPU and name not in self._refused:
                 self._refused[name] = member.problem
                 self._observer.refused(name, member.problem)
         if awaited := self._site.tend(roster):

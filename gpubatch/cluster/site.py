@@ -32,6 +32,7 @@ class Member(NamedTuple):
 
     connected: bool
     problem: str | None  # why it was refused
+    address: str
 
 
 Roster = Mapping[str, Member]
@@ -43,7 +44,7 @@ class Site:
     resources: Resources
     device: str  # as workers are told it
     owns_workers = True
-    allowed_workers: list[str] | None = None
+    allowed_workers: list[str] | None = None  # addresses; None for any
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from gpubatch.execution.devices import CpuDevice, Device
 from gpubatch.execution.proof import prove
 
+NO_GPU = "it has no GPU"
+
 
 class Needs(NamedTuple):
     """The local paths that a worker must reach."""
@@ -52,5 +54,5 @@ def why_unfit(requested: str, needs: Needs, dask_worker: Any) -> str | None:
         except Exception as error:
             return f"its GPU failed a test kernel ({type(error).__name__}: {error})"
     elif requested == "cuda":
-        return "it has no GPU"
+        return NO_GPU
     return None

@@ -65,7 +65,8 @@ class BlockProcessor:
         region = plan.region(index)
         with watch.lap("read"):
             pass  # each stage counts once, even where every position is off the grid
-        for (casting, target), out in zip(targets, outputs, strict=True):
+        for k, (casting, target) in enumerate(targets):
+            out = outputs[k, ...]
             nbytes = out.size * casting.dtype.itemsize
             with (
                 self._writing(),

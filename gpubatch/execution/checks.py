@@ -33,15 +33,19 @@ def share_off_grid(plan: Plan) -> tuple[float, bool]:
     count = math.prod(grid)
     numbers = np.unique(np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).astype(int))
     indices = [tuple(map(int, np.unravel_index(number, grid))) for number in numbers]
-    counts = [(look.off_grid, look.total) for look in _looks(plan, iter(indices))]
+    rules = [math.nan] * len(plan.field.axes)
+    counts = [(look.off_grid, look.total) for look in _looks(plan, iter(indices), rules)]
     return sum(x for x, _ in counts) / max(1, sum(x for _, x in counts)), count > _MOST_SAMPLED
 
 
 def check_some_on_grid(plan: Plan) -> None:
     """Every position off the grid is nearly always a mix-up of units or of axes."""
     field = plan.field
+    if all(axis.has_own_rule for axis in field.axes):
+        return
+    rules = ["clamp" if axis.has_own_rule else math.nan for axis in field.axes]
     extremes: list[list[Any]] = [[] for _ in range(len(field.axes) + 1)]
-    for look in _looks(plan, itertools.product(*map(range, _distinct_blocks(plan)))):
+    for look in _looks(plan, itertools.product(*map(range, _distinct_blocks(plan))), rules):
         if look.off_grid < look.total:
             return
         for seen, numbers in zip(extremes, (look.nodes, *look.positions), strict=True):
@@ -76,15 +80,15 @@ def _distinct_blocks(plan: Plan) -> Shape:
     )
 
 
-def _looks(plan: Plan, indices: Iterator[Shape]) -> Iterator[_Look]:
+def _looks(plan: Plan, indices: Iterator[Shape], rules: list[Any]) -> Iterator[_Look]:
     field, reader = plan.field, Reader(CpuDevice().new_lane())
     for index in indices:
         region = plan.region(index)
         positions = [reader.positions(field, axis, region) for axis in range(len(field.axes))]
         nodes = reader.nodes(field, region)
-        probed = survey.probe(field.interpolation, positions, nodes, numbers_too=True)
+        probed = survey.probe(field.interpolation, positions, nodes, rules)
         missing = survey.tally(probed)
-        off_grid = missing.off_grid + missing.forbidden
+        off_grid = missing.off_grid
         # Beside positions off the grid, those with no value for another reason prove nothing.
         unproven = missing.missing_input + missing.bad_column if off_grid else 0
         yield _Look(positions, nodes, off_grid, probed.size - unproven)

@@ -136,7 +136,7 @@ def _count_missing(
     """Also fails on a position that the rules or the output's type cannot allow."""
     work = field.interpolation
     if work.dtype.kind in "fc":
-        counts = [survey.tally(each) for each in out]
+        counts = [survey.tally(out[k, ...]) for k in range(len(out))]
         if any(count.forbidden for count in counts):
             _refuse_forbidden(field, survey.probe(work, positions, nodes), positions)
         return counts
@@ -147,8 +147,8 @@ def _count_missing(
     if any(causes) and not work.can_mark_missing:
         raise JobFailedError(
             f"some positions of '{field.name}' are off the grid or NaN, and its type, "
-            f"{work.dtype}, has no missing value. Set off_grid to a number, or "
-            "input.missing_value to the number that marks one."
+            f"{work.dtype}, has no missing value. Set off_grid to a number or to clamp, or leave "
+            "the variable out."
         )
     if not (markers := field.values.encoding.missing):
         return [Missing()] * len(out)

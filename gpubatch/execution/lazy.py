@@ -12,6 +12,7 @@ from dask._task_spec import DataNode, List, Task, TaskRef
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
+from gpubatch.execution.checks import check_some_on_grid
 from gpubatch.execution.computing import Computer
 from gpubatch.execution.devices import CpuDevice
 from gpubatch.execution.plan import Plan, workload_of
@@ -22,6 +23,14 @@ from gpubatch.labels.arrays import Mosaic, pieces, whole
 from gpubatch.labels.fields import Field
 from gpubatch.labels.variable import Variable
 from gpubatch.planning.blocks import Region, choose_chunks
+
+
+def check_known_positions(field: Field) -> None:
+    """As a job checks them, unless that would compute something lazy."""
+    if not any(isinstance(x.data, da.Array) for x in field.variables[1:]):
+        work = workload_of(field)
+        chunks = choose_chunks(work, {})
+        check_some_on_grid(Plan((field,), work, chunks, None, chunks, math.inf))
 
 
 def array_of(field: Field) -> Any:

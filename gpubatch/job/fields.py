@@ -126,8 +126,6 @@ def _byte_count(value: object) -> int:
     raise ValueError(f"{brief(value)} is not a size with a unit, such as 2GiB")
 
 
-Number = Annotated[int | float, PlainValidator(parse_number)]
-Finite = Annotated[int | float, PlainValidator(parse_finite)]
 ByteCount = Annotated[int, PlainValidator(_byte_count), PlainSerializer(lambda x: f"{x}B")]
 StorageOptions = Annotated[dict[str, Any], AfterValidator(_with_booleans)]
 Location = Annotated[

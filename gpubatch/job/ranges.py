@@ -8,18 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PlainValidator, PositiveInt, model_validator
 
-from gpubatch.job.fields import Finite, Section, parse_finite
+from gpubatch.job.fields import Section, parse_finite
 from gpubatch.job.times import parse_duration, parse_time
 
 MAX_POSITIONS = 10**8
 _LANDS = Decimal("1e-9")  # of a step: near enough to `stop` to count as landing on it
+_End = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_finite(x))]
+_Step = Annotated[Any, PlainValidator(lambda x: parse_duration(x) or parse_finite(x))]
 
 
 class Spacing(Section):
     """Nodes, as many as the axis has."""
 
-    start: Finite
-    step: Finite
+    start: _End
+    step: _Step
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if isinstance(self.start, str) != isinstance(self.step, str):
+            raise ValueError("a start that is a time goes with a step such as 6h")
+        return self
 
     def take(self, count: int) -> NDArray[Any]:
         return _steps(self.start, self.step, count)
@@ -28,9 +36,9 @@ class Spacing(Section):
 class Range(Section):
     """Of numbers, or of times, which only a calendar can turn into numbers."""
 
-    start: Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_finite(x))]
-    stop: Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_finite(x))]
-    step: Annotated[Any, PlainValidator(lambda x: parse_duration(x) or parse_finite(x))] = None
+    start: _End
+    stop: _End
+    step: _Step = None
     num: PositiveInt | None = None
 
     @model_validator(mode="after")

@@ -5,6 +5,8 @@ import re
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 _TIME = re.compile(
     r"(\d{4})-(\d\d?)-(\d\d?)"
     r"(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d{1,6})?))?)? ?(?:Z|UTC|([+-])(\d\d):?(\d\d))?)?",
@@ -30,6 +32,7 @@ class Moment(NamedTuple):
 
 def parse_time(value: object) -> str | None:
     """The text of a time, or None if the value is not one."""
+    value = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
     text = value.isoformat() if isinstance(value, datetime.date) else value
     if isinstance(text, str) and re.match(r"\s*\d+[-/.]\d+[-/.]\d|\s*\d{4}-\d\d?\s*$", text):
         moment_of(text.strip())
@@ -49,6 +52,9 @@ def moment_of(text: str) -> Moment:
 
 def parse_duration(value: object) -> str | None:
     """The text of a step in time, or None if the value is not one."""
+    value = value.astype("m8[us]").item() if isinstance(value, np.timedelta64) else value
+    if isinstance(value, datetime.timedelta):
+        return f"{value // datetime.timedelta(microseconds=1)}us"
     if isinstance(value, str) and _STEP.fullmatch(value.strip()):
         microseconds_of(value.strip())
         return value.strip()

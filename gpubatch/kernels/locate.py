@@ -76,7 +76,7 @@ def build_locate(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         beyond = Coordinate(0)
         if extrapolates:
             is_beyond = (given < header[LOW_REACH]) | (given > header[HIGH_REACH])
-            beyond = distance(x, given - x) if is_beyond else beyond
+            beyond = distance(x, given) if is_beyond else beyond
         found = stencil(x, beyond, header, marks, size)
         inside = (given >= header[LOWEST]) & (given <= header[HIGHEST])
         first = Index(found[0]) if inside else Index(header[OFF_STATE])
@@ -86,15 +86,18 @@ def build_locate(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
 
 
 def _build_distance(jit: Compiler, locator: Locator) -> Formula:
-    """`distance(start, step)`: how long a step from `start` is on the axis's scale."""
-    Coordinate, log1p = locator.coordinate, jit.log1p
+    """`distance(start, end)`: how far on `end` is, on the axis's scale."""
+    zero, log1p = locator.coordinate(0), jit.log1p
 
-    def linear(start: Number, step: Number) -> Number:
-        return step
+    def linear(start: Number, end: Number) -> Number:
+        return end - start
 
-    def logarithmic(start: Number, step: Number) -> Number:
-        length = log1p(step / start)
-        return length if start > Coordinate(0) else -length  # falling nodes are held negated
+    def logarithmic(start: Number, end: Number) -> Number:
+        low = start if start < end else end
+        high = end if start < end else start
+        # From the end nearer to zero, so that nothing cancels. Falling nodes are held negated.
+        length = log1p((high - low) / (low if start > zero else -high))
+        return length if start < end else -length
 
     return jit(logarithmic if locator.log else linear)
 
@@ -188,7 +191,7 @@ def _build_find_cell(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         slack = (end - start) * share
         slack = header[ROUNDING] if header[ROUNDING] < slack else slack
         x = start if x - start <= slack else (end if end - x <= slack else x)
-        return cell, distance(start, x - start), distance(x, end - x), distance(start, end - start)
+        return cell, distance(start, x), distance(x, end), distance(start, end)
 
     return jit(index_cell if locator.indexed else node_cell)
 
@@ -252,7 +255,7 @@ def _build_cubic(
 
     def uneven_width(header: Numbers, marks: Pointer, cell: Number, width: Number) -> Number:
         start = node(header, marks, cell)
-        own = distance(start, node(header, marks, cell + 1) - start)
+        own = distance(start, node(header, marks, cell + 1))
         return Weight(Quotient(own) / Quotient(width))
 
     relative_width = jit(even_width if locator.indexed else uneven_width)

@@ -1,6 +1,5 @@
 """What the kernels make of positions, found on the host by the kernels' own formulas."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -53,18 +52,18 @@ def probe(
     work: Interpolation,
     positions: Sequence[Array],
     nodes: Array | None,
-    *,
-    numbers_too: bool = False,
+    off_grids: Sequence[Any] = (),
 ) -> Array:
     """The coded output for values that are all 0, with size 1 wherever nothing else varies.
 
-    With `numbers_too`, a position that gets a numeric `off_grid` is marked as off the grid.
+    `off_grids` replace the axes' own rules.
     """
+    off_grids = off_grids or [
+        0 if is_numeric(x.rules.off_grid) else x.rules.off_grid for x in work.axes
+    ]
     axes = [
-        axis._replace(rules=axis.rules._replace(off_grid=math.nan if numbers_too else 0))
-        if is_numeric(axis.rules.off_grid)
-        else axis
-        for axis in work.axes
+        x._replace(rules=x.rules._replace(off_grid=rule))
+        for x, rule in zip(work.axes, off_grids, strict=True)
     ]
     geometry, dtype = work.geometry, np.dtype(work.locators[0].weight)
     shapes = [position.shape for position in positions]

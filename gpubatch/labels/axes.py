@@ -13,8 +13,9 @@ from gpubatch.job.schema import Axis, Operation, Stored
 from gpubatch.job.times import parse_time
 from gpubatch.kernels.ruler import AxisSpec, Rules, check_nodes
 from gpubatch.labels import conventions, times
+from gpubatch.labels.alignment import check_same_labels
 from gpubatch.labels.levels import Columns, columns_of
-from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
+from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 
 Opener: TypeAlias = Callable[[Stored, str], Dataset]  # also takes the job's key, for messages
 
@@ -35,6 +36,7 @@ class ResolvedAxis:
     timeline: times.Timeline | None = None  # of nodes and positions that are ticks
     home: Dataset | None = None  # where the positions are stored, unless the job lists them
     uses: frozenset[Variable] = frozenset()
+    has_own_rule: bool = False  # whether the job said what happens off this axis's grid
 
     @property
     def needs(self) -> list[str]:
@@ -62,10 +64,12 @@ def resolve_axes(operation: Operation, source: Dataset, opener: Opener) -> list[
         raise JobRefusedError(f"axes: two of {', '.join(operation.axes)} are the same dimension")
     resolved = []
     for dim, (key, axis) in zip(dims, operation.axes.items(), strict=True):
+        said = axis.off_grid is not None or "off_grid" in operation.model_fields_set
         if axis.off_grid is None:
             axis = axis.model_copy(update={"off_grid": operation.off_grid})
         try:
-            resolved.append(_resolve(f"axes.{key}", dim, axis, dims, source, opener))
+            found = _resolve(f"axes.{key}", dim, axis, dims, source, opener)
+            resolved.append(replace(found, has_own_rule=said))
         except JobRefusedError:
             raise
         except (ValueError, TypeError) as error:
@@ -77,8 +81,10 @@ def find_dim(name: str, source: Dataset, key: str) -> str:
     """The dimension that a job calls by name, or by number where dimensions have no names."""
     if name in source.dims:
         return name
-    unnamed = max((v.dims for v in source.variables.values() if not v.named), key=len, default=())
-    numbers = {str(number): unnamed[number] for number in range(-len(unnamed), len(unnamed))}
+    unnamed = numbered_dims(source.numbered_rank)
+    numbers = {
+        str(k): unnamed[k] for k in range(-len(unnamed), len(unnamed)) if unnamed[k] in source.dims
+    }
     if name in numbers:
         return numbers[name]
     if name in source.variables:
@@ -87,7 +93,9 @@ def find_dim(name: str, source: Dataset, key: str) -> str:
         raise JobRefusedError(
             f"{key}: '{name}' is a variable over {dims}, not a dimension; {remedy}"
         )
-    choices = [dim for dim in source.dims if dim not in unnamed] + list(range(len(unnamed)))
+    choices = [dim for dim in source.dims if dim not in unnamed] + [
+        x for x in numbers if x.isdecimal()
+    ]
     raise JobRefusedError(f"{key}: there is no dimension '{name}'. {suggest(name, choices)}")
 
 
@@ -146,17 +154,22 @@ def _find_nodes(
         return source.coordinate(dim), None
     # The coordinate's units say nothing about nodes that the job gives.
     if isinstance(axis.nodes, Spacing):
+        if isinstance(axis.nodes.start, str):
+            return times.typed_times(dim, axis.nodes, None, size), None
         return Variable(dim, (dim,), axis.nodes.take(size)), None
     if isinstance(axis.nodes, list):
         return _listed(dim, axis.nodes, None), None
 
     origin, home = _look_up(axis.nodes, f"{key}.from", source, opener)
+    if home.coordinate(dim) is not origin:
+        check_same_labels(origin.dims, source, home, f"{key}.from")
     if len(origin.dims) == 1 and "formula_terms" not in origin.attrs:
         if home is source and origin.named and origin.dims != (dim,):
             raise ValueError(f"'{origin.name}' runs along {origin.dims}, not '{dim}'")
         return origin, None
     columns = columns_of(origin, home)
     spanned = {name for term in columns.terms.values() for name in term.dims}
+    check_same_labels(spanned - set(origin.dims), source, home, f"{key}.from")
     if len(spanned & set(dims)) > 1:
         raise ValueError(f"'{origin.name}' varies over {sorted(spanned)}; {_CURVILINEAR}")
     if dim not in spanned:

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from gpubatch.errors import JobRefusedError
 from gpubatch.job.schema import Operation
 from gpubatch.kernels.methods import copies_bits
 from gpubatch.labels import conventions
-from gpubatch.labels.arrays import Selected
 from gpubatch.labels.axes import Opener, ResolvedAxis, resolve_axes
+from gpubatch.labels.coordinates import new_coordinates
 from gpubatch.labels.fields import Field, resolve_field
-from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
+from gpubatch.labels.variable import Dataset, Variable
 
 MAX_COPIED_BYTES = 16 * 2**20
+_MOST_INSPECTED_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,12 @@ def resolve_contents(
     chosen, skips = _choose(operation, variables, source, axes), operation.missing == "skip"
     fields = [resolve_field(x, axes, source, _method(operation, x), skips) for x in chosen]
     sizes = _common_sizes(fields)
-    coordinates = _new_coordinates(axes, fields, source)
-    for field in fields:
-        if field.name in coordinates:
-            raise JobRefusedError(f"'{field.name}' names both a variable and its new positions")
+    coordinates = new_coordinates(axes, fields, source)
+    for dim in sizes.keys() & source.variables.keys():
+        if not source.variables[dim].dims:
+            raise JobRefusedError(
+                f"the positions run along '{dim}', but the input has only one '{dim}'"
+            )
 
     copied, left_out = dict(coordinates), dict.fromkeys(source.groups, "it is a subgroup")
     for name, variable in source.variables.items():
@@ -101,7 +106,17 @@ def _why_not_interpolated(v: Variable, source: Dataset, axes: list[ResolvedAxis]
         return "it holds an axis's nodes or positions"
     if v.name in conventions.bounds_variables(source):
         return "it holds the old cells' bounds"
-    return _why_unfit(v, axes)
+    return _why_unfit(v, axes) or ("it is a longitude that may jump" if _may_jump(v) else None)
+
+
+def _may_jump(variable: Variable) -> bool:
+    """Blending 179 and -179 would give 0."""
+    if not conventions.is_longitude(variable.attrs):
+        return False
+    if variable.nbytes > _MOST_INSPECTED_BYTES or hasattr(variable.data, "dask"):
+        return True
+    degrees = variable.read().astype(float)
+    return any((abs(np.diff(degrees, axis=k)) > 180).any() for k in range(degrees.ndim))
 
 
 def _why_not_copied(
@@ -139,39 +154,3 @@ def _common_sizes(fields: list[Field]) -> dict[str, int]:
                     "variable. Choose ones that agree with input.variables."
                 )
     return sizes
-
-
-def _new_coordinates(
-    axes: list[ResolvedAxis], fields: list[Field], source: Dataset
-) -> dict[str, Variable]:
-    """Shared positions, and the labels that another store has for their dimensions."""
-    coordinates: dict[str, Variable] = {}
-    labels: dict[str, Variable] = {}
-    for axis in axes:
-        uses = [(f, p) for f in fields for p in f.positions if p.data is axis.positions.data]
-        field, positions = uses[0]
-        new_dims = [dim for dim in positions.dims if dim not in field.batch_dims]
-        if axis.home is not None and axis.home is not source:
-            labels |= {dim: v for dim in new_dims if (v := axis.home.coordinate(dim)) is not None}
-        if not all(field.is_shared(positions) for field, positions in uses):
-            continue
-        sizes = dict(zip(field.dims, field.shape, strict=True))
-        dims = tuple(dim for dim in new_dims if positions.sizes[dim] == sizes[dim])
-        name = axis.labels.name
-        if name == LONE_ARRAY:
-            name = (
-                axis.dim if dims == (axis.dim,) or axis.dim not in sizes else f"{axis.dim}_position"
-            )
-        if name in coordinates and not any(
-            other.labels is axis.labels for other in axes if other is not axis
-        ):
-            raise JobRefusedError(f"the positions of two axes are both called '{name}'")
-        # They are copied as they are stored, so only the nodes' attributes are sifted.
-        attrs = conventions.lasting_attrs(axis.node_attrs) | conventions.without_bounds(
-            axis.labels.attrs
-        )
-        data = axis.labels.data
-        if dims != positions.dims:
-            data = Selected(data, [None if dim in dims else 0 for dim in positions.dims])
-        coordinates[name] = Variable(name, dims, data, attrs)
-    return labels | coordinates

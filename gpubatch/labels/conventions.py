@@ -1,5 +1,6 @@
 """What CF attributes say about a variable, and which of them survive interpolation."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,9 @@ _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 _EAST = ("degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE")
 _NORTH = ("degrees_north", "degree_north", "degrees_N", "degree_N", "degreesN", "degreeN")
 _SYNONYMS = {
-    **dict.fromkeys((*_EAST, *_NORTH, "degree"), "degrees"),
+    **dict.fromkeys(_EAST, "degrees east"),
+    **dict.fromkeys(_NORTH, "degrees north"),
+    "degree": "degrees",
     **dict.fromkeys(("mb", "mbar", "millibar", "millibars"), "hPa"),
     **dict.fromkeys(("meter", "meters", "metre", "metres"), "m"),
     **dict.fromkeys(("gregorian", "proleptic_gregorian"), "standard"),
@@ -33,12 +36,27 @@ def bounds_variables(dataset: Dataset) -> set[str]:
     return {str(v.attrs[key]) for v in variables for key in _BOUNDS if key in v.attrs}
 
 
+def describing_variables(dataset: Dataset) -> set[str]:
+    """Coordinates, their bounds and the terms of their formulas."""
+    listed = [
+        str(v.attrs.get(key, ""))
+        for v in dataset.variables.values()
+        for key in ("coordinates", "formula_terms")
+    ]
+    return {*dataset.dims, *bounds_variables(dataset), *" ".join(listed).split()}
+
+
+def counts_time(attrs: Mapping[str, Any]) -> bool:
+    return bool(re.match(r"(day|hour|minute|\w*second)s( since .*)?$", str(attrs.get("units"))))
+
+
 def disagreement(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
     """How two coordinates' stated units or calendars differ, if they do."""
     for key in ("units", "calendar"):
         if first.get(key) and second.get(key):
             a, b = (str(attrs[key]).strip() for attrs in (first, second))
-            if _SYNONYMS.get(a, a) != _SYNONYMS.get(b, b):
+            plainer, fuller = sorted((_SYNONYMS.get(x, x) for x in (a, b)), key=len)
+            if plainer != fuller and not (plainer == "degrees" and fuller.startswith("degrees ")):
                 return f"{key} '{a}' and '{b}'"
     return None
 

@@ -10,6 +10,7 @@ from gpubatch.kernels.geometry import Geometry, Shape
 from gpubatch.kernels.interpolation import Interpolation
 from gpubatch.kernels.methods import copies_bits, floating_type, result_type
 from gpubatch.labels import conventions, times
+from gpubatch.labels.alignment import check_same_labels
 from gpubatch.labels.axes import ResolvedAxis
 from gpubatch.labels.levels import Columns
 from gpubatch.labels.variable import Dataset, Variable
@@ -69,7 +70,8 @@ def resolve_field(
     }
     batch = {dim: size for dim, size in values.sizes.items() if dim not in positions}
     for axis in axes:
-        _check_same_labels(axis, list(batch), source)
+        shared = [dim for dim in batch if dim in axis.positions.dims]
+        check_same_labels(shared, source, axis.home, f"axes.{axis.dim}.to")
     sizes = _output_sizes(values, positions, batch)
     sizes = {dim: sizes[dim] for dim in dims or sizes}
     geometry = Geometry(
@@ -83,6 +85,9 @@ def resolve_field(
                 f"the nodes '{term.name}', {term.sizes}, do not fit '{values.name}', {values.sizes}"
             )
 
+    if values.data.dtype == np.int64 and conventions.counts_time(values.attrs):
+        # xarray stores "not a time" so, and declares nothing.
+        values = replace(values, attrs={"_FillValue": times.NOT_A_TIME, **values.attrs})
     encoding = values.encoding
     try:
         stored = floating_type(encoding.stored) if encoding.packed else encoding.stored
@@ -147,22 +152,3 @@ def _output_sizes(
                     f"but the output of '{values.name}' has {sizes[dim]}"
                 )
     return sizes
-
-
-def _check_same_labels(axis: ResolvedAxis, batch: list[str], source: Dataset) -> None:
-    """Members are paired with their positions by order, so another store must label them alike."""
-    if axis.home is None or axis.home is source:
-        return
-    for dim in set(batch) & set(axis.positions.dims):
-        ours, theirs = source.coordinate(dim), axis.home.coordinate(dim)
-        if ours is None or theirs is None or ours.shape != theirs.shape:
-            continue
-        clash = conventions.disagreement(ours.attrs, theirs.attrs)
-        if times.is_time(ours) and times.is_time(theirs):
-            line = times.Timeline.of(ours, theirs)
-            ours, theirs, clash = line.attach(ours), line.attach(theirs), None
-        if clash or not np.array_equal(ours.read(), theirs.read()):
-            raise JobRefusedError(
-                f"axes.{axis.dim}.to: its '{dim}' coordinate differs from the input's"
-                + (f" ({clash})" if clash else "")
-            )

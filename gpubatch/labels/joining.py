@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 
 from gpubatch.kernels.geometry import Shape
 from gpubatch.labels import conventions, times
-from gpubatch.labels.arrays import Mosaic
+from gpubatch.labels.arrays import Mosaic, slab_chunks
 from gpubatch.labels.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.labels.variable import Dataset, Variable
-from gpubatch.planning.blocks import Region
-
-_MOST_COMPARED_BYTES = 2**20
+from gpubatch.planning.blocks import Region, block_indices, block_region
 
 
 def join(files: Mapping[str, Dataset]) -> Dataset:
@@ -34,7 +32,8 @@ def join(files: Mapping[str, Dataset]) -> Dataset:
     differing = [dim for dim, x in labels.items() if not all(np.array_equal(x[0], y) for y in x)]
     if len(differing) != 1:
         raise ValueError(
-            f"the files must differ in exactly one coordinate, but differ in {differing}"
+            "files are joined along the dimension whose coordinate differs, so exactly one must, "
+            f"but {' and '.join(differing) or 'none'} do. Narrow the glob, or join them first."
         )
     (dim,) = differing
 
@@ -68,8 +67,7 @@ def _join_variable(name: str, dim: str, files: list[Dataset]) -> Variable:
     if any(x.dims != first.dims or x.sizes | {dim: 0} != first.sizes | {dim: 0} for x in parts):
         raise ValueError(f"'{name}' has other dimensions in some of the files")
     if dim not in first.dims:
-        small = first.nbytes <= _MOST_COMPARED_BYTES and first.is_numeric and first.dims != (name,)
-        if small and not all(np.array_equal(first.read(), x.read(), equal_nan=True) for x in parts):
+        if first.dims != (name,) and not _all_equal(parts):
             raise ValueError(
                 f"'{name}' differs between the files, but has no '{dim}' to join along"
             )
@@ -101,6 +99,16 @@ def _join_variable(name: str, dim: str, files: list[Dataset]) -> Variable:
     return replace(
         first, data=data, attrs={k: x for k, x in first.attrs.items() if k not in dropped}
     )
+
+
+def _all_equal(parts: list[Variable]) -> bool:
+    first = parts[0]
+    slab = slab_chunks(first.shape, first.data.dtype.itemsize)
+    for index in block_indices(first.shape, slab):
+        ours = first.read(region := block_region(first.shape, slab, index))
+        if not all(np.array_equal(ours, x.read(region), first.is_numeric) for x in parts[1:]):
+            return False
+    return True
 
 
 def _with_units_of(bounds: Variable, coordinate: Variable) -> Variable:

@@ -13,17 +13,19 @@ from gpubatch.job.times import MICROSECONDS, moment_of, parse_time
 from gpubatch.labels import times
 from gpubatch.labels.arrays import Selected
 from gpubatch.labels.axes import find_dim
-from gpubatch.labels.conventions import with_coordinates
+from gpubatch.labels.conventions import is_longitude, with_coordinates
 from gpubatch.labels.variable import Dataset, Variable
 
 
 def select(source: Dataset, selection: Mapping[str, Any]) -> Dataset:
     """A single label drops its dimension; a list or `{start, stop}`, both included, keeps it."""
     choices: dict[str, Any] = {}
+    variables = dict(source.variables)
     for name, wanted in selection.items():
         dim = find_dim(name, source, "input.select")
         size = max(v.sizes[dim] for v in source.variables.values() if dim in v.dims)
         coordinate = source.coordinate(dim) or Variable(dim, (dim,), np.arange(size))
+        variables.setdefault(dim, coordinate)  # so that indices keep their meaning
         try:
             choices[dim] = _indices(coordinate, wanted)
         except ValueError as error:
@@ -35,13 +37,11 @@ def select(source: Dataset, selection: Mapping[str, Any]) -> Dataset:
         dims = tuple(dim for dim in variable.dims if not isinstance(choices.get(dim), int))
         data = Selected(variable.data, [choices.get(dim) for dim in variable.dims])
         # A dropped dimension's label stays, as a coordinate of no dimensions.
-        dropped = [
-            x for x in variable.dims if x not in (*dims, variable.name) and source.coordinate(x)
-        ]
-        attrs = with_coordinates(variable.attrs, set(source.variables), dropped)
+        dropped = [x for x in variable.dims if x not in (*dims, variable.name)]
+        attrs = with_coordinates(variable.attrs, set(variables), dropped)
         return replace(variable, dims=dims, data=data, attrs=attrs)
 
-    return replace(source, variables={name: chosen(v) for name, v in source.variables.items()})
+    return replace(source, variables={name: chosen(v) for name, v in variables.items()})
 
 
 def _indices(coordinate: Variable, wanted: Any) -> NDArray[np.int64] | int:
@@ -67,6 +67,22 @@ def _indices(coordinate: Variable, wanted: Any) -> NDArray[np.int64] | int:
     extent = f"'{coordinate.name}' runs from {' to '.join(shown)}"
     if isinstance(wanted, Mapping):
         ends = [wanted.get("start"), wanted.get("stop")]
+        if None not in ends and is_longitude(coordinate.attrs) and stored[-1] > stored[0]:
+            # Eastwards from the start, round the circle if need be.
+            start, stop = map(parse_number, ends)
+            east, width = (
+                (stored - start) % 360,
+                stop - start if stop >= start else (stop - start) % 360,
+            )
+            if (
+                found := np.flatnonzero(
+                    east <= stored.dtype.type(width) if stored.dtype.kind == "f" else east <= width
+                )
+            ).size:
+                return (
+                    found if width >= 360 else found[np.unique(east[found], return_index=True)[1]]
+                )
+            raise ValueError(f"nothing lies east of {start} up to {stop}; {extent}")
         if None not in ends and compared(ends[0])[1] > compared(ends[1], to_day_end=True)[1]:
             ends.reverse()
         inside = np.ones(len(stored), np.bool_)
@@ -78,11 +94,15 @@ def _indices(coordinate: Variable, wanted: Any) -> NDArray[np.int64] | int:
             raise ValueError(f"nothing lies from {ends[0]} to {ends[1]}; {extent}")
         return np.flatnonzero(inside)
 
-    found = []
+    indices: list[int] = []
     for label in wanted if isinstance(wanted, list) else [wanted]:
-        if len(matches := np.flatnonzero(np.equal(*compared(label)))) != 1:
-            raise ValueError(f"{label} is there {len(matches)} times, not once; {extent}")
-        found.append(int(matches[0]))
-    if not found:
+        # A date with no clock time stands for the whole day.
+        lowest, highest = compared(label), compared(label, to_day_end=True)
+        if not (
+            matches := np.flatnonzero(np.greater_equal(*lowest) & np.less_equal(*highest))
+        ).size:
+            raise ValueError(f"there is no {label}; {extent}")
+        indices += matches.tolist()
+    if not indices:
         raise ValueError("the list is empty")
-    return np.array(found) if isinstance(wanted, list) else found[0]
+    return np.array(indices) if isinstance(wanted, list) or len(indices) > 1 else indices[0]

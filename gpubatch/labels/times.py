@@ -8,7 +8,7 @@ import cftime
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.job.ranges import Range
+from gpubatch.job.ranges import Range, Spacing
 from gpubatch.job.times import MICROSECONDS, microseconds_of, moment_of
 from gpubatch.labels.arrays import corner
 from gpubatch.labels.variable import Variable
@@ -145,8 +145,10 @@ def microseconds_at(text: str, calendar: str) -> int:
     return int(cftime.date2num(day, EPOCH, calendar)) + microseconds
 
 
-def typed_times(name: str, given: Range | list[str], like: Variable | None) -> Variable:
-    """Times from a job, in the calendar of `like`."""
+def typed_times(
+    name: str, given: Range | Spacing | list[str], like: Variable | None, count: int = 0
+) -> Variable:
+    """Times from a job, in the calendar of `like`. A spacing gives `count` of them."""
     model = like if like is not None and is_time(like) else None
     calendar = scale_of(model).calendar if model else "proleptic_gregorian"
     if calendar == _DURATION:
@@ -160,6 +162,9 @@ def typed_times(name: str, given: Range | list[str], like: Variable | None) -> V
             )
         offsets = Range.model_validate({"start": 0, "stop": stop - start, **spacing}).positions()
         microseconds = start + (np.rint(offsets) if given.num else offsets).astype(np.int64)
+    elif isinstance(given, Spacing):
+        steps = microseconds_of(given.step) * np.arange(count)
+        microseconds = microseconds_at(given.start, calendar) + steps
     else:
         microseconds = np.array([microseconds_at(text, calendar) for text in given])
     counts, units = count_times(microseconds, model)

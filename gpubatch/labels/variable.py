@@ -91,6 +91,11 @@ class Dataset:
     variables: Mapping[str, Variable]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     groups: tuple[str, ...] = ()
+    numbered_rank: int = 0  # of its arrays that have no dimension names, before any selection
+
+    def __post_init__(self) -> None:
+        ranks = [len(x.dims) for x in self.variables.values() if not x.named]
+        object.__setattr__(self, "numbered_rank", max([self.numbered_rank, *ranks]))
 
     @property
     def dims(self) -> list[str]:

@@ -1,41 +1,24 @@
 """Opens an input of any format as named variables, reading only metadata."""
 
 import glob
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from gpubatch.errors import JobRefusedError
-from gpubatch.labels.variable import Dataset, Variable
+from gpubatch.labels.variable import Dataset
 from gpubatch.storage.places import Place
 from gpubatch.storage.zarr_input import open_zarr
 
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
 
 
-def open_dataset(place: Place, key: str, missing_value: float | str | None = None) -> Dataset:
-    """`key` is the job's name for the path. `missing_value` adds to the data's own markers."""
+def open_dataset(place: Place, key: str) -> Dataset:
+    """`key` is the job's name for the path."""
     try:
-        dataset = _open(place)
+        return _open(place)
     except FileNotFoundError:
         raise JobRefusedError(f"{key}: {place} does not exist, or holds no data set") from None
     except Exception as error:  # each file system and format has its own
         raise JobRefusedError(f"{key}: cannot open {place}: {place.describe(error)}") from None
-    return dataset if missing_value is None else marking(dataset, missing_value)
-
-
-def marking(dataset: Dataset, missing_value: float | str) -> Dataset:
-    def marked(variable: Variable) -> Variable:
-        if variable.dims == (variable.name,) or variable.data.dtype.kind not in "iufc":
-            return variable
-        attrs = dict(variable.attrs)
-        if missing_value != "none":
-            stated = np.ravel(attrs.get("missing_value", [])).tolist()
-            attrs["missing_value"] = [*stated, missing_value] if stated else missing_value
-        return replace(variable, attrs=attrs, zero_is_ambiguous=False)
-
-    return replace(dataset, variables={name: marked(x) for name, x in dataset.variables.items()})
 
 
 def _open(place: Place) -> Dataset:

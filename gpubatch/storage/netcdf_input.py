@@ -47,12 +47,17 @@ def _open_one(file: Any) -> Dataset:
         str(name): Variable(
             str(name),
             tuple(map(str, x.dims)),
-            x.values.astype(str) if x.dtype.kind in "OSU" else _Stored(x),
+            _text(x.values) if x.dtype.kind in "OSU" else _Stored(x),
             _plain(x.attrs),
         )
         for name, x in opened.variables.items()
     }
     return Dataset(variables, _plain(opened.attrs))
+
+
+def _text(values: NDArray[Any]) -> NDArray[np.str_]:
+    texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values.flat]
+    return np.array(texts, str).reshape(values.shape)
 
 
 def _plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:

@@ -79,3 +79,10 @@ def test_interp_runs_on_a_cluster_of_processes():
         xr.testing.assert_identical(
             lazy.compute(scheduler=client), gpubatch.interp(climate(), REGRID)
         )
+
+
+def test_lazy_masks_and_times():
+    values = da.from_array(np.ma.masked_equal([1, -999, 3, 5], -999), 2)
+    days = np.datetime64("2020-01-01") + np.arange(4)
+    at = da.from_array(days[[0, 2]] + np.timedelta64(12, "h"))
+    assert_same_bits(gpubatch.approx1(values, at, nodes=days).compute(), np.array([np.nan, 4]))

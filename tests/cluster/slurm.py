@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -41,6 +42,7 @@ def background(command, **options):
             yield process
         finally:
             process.terminate()
+            process.send_signal(signal.SIGCONT)
 
 
 @contextmanager

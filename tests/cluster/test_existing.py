@@ -13,12 +13,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 import yaml
-from distributed import Client, Security
+from distributed import Client, LocalCluster, Security
 
 import gpubatch
 from gpubatch.cluster import existing
+from gpubatch.cluster.session import Observer
 from gpubatch.errors import JobRefusedError
+from gpubatch.job.loading import load_job
+from gpubatch.runner import run_job
 from gpubatch.storage.samples import ridges
 from tests import standin
 from tests.cluster.slurm import background, free_port, wait_until
@@ -29,6 +33,7 @@ from tests.helpers import (
     job_for,
     load,
     local_client,
+    save,
     skip_without_tool,
 )
 
@@ -206,3 +211,26 @@ def test_an_unfit_worker_is_named_before_work_starts(compose, tmp_path, damage, 
         finally:
             client.run(lambda code: exec(code, {}), repair, workers=unfit)
     assert [path.name for path in tmp_path.iterdir()] == ["in.zarr"]
+
+
+def test_a_job_outlives_every_worker_that_it_began_with(tmp_path):
+    class Replacer(Observer):
+        def advanced(self, blocks):
+            if 0 in cluster.workers:
+                cluster.scale(2)
+                wait_until(lambda: len(cluster.scheduler.workers) == 2)
+                cluster.sync(cluster.scale_down, [0])
+
+    source = xr.Dataset({"v": (("t", "x"), np.ones((600, 9)))})
+    path = save(source, tmp_path / "in.zarr", {"t": 1})
+    loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        n_workers=1, threads_per_worker=1, protocol="tcp", host="127.0.0.1", **loopback
+    ) as cluster:
+        settings = {"address": cluster.scheduler_address, "memory": "3kB"}
+        job = job_for(
+            tmp_path, path, {"x": {"to": [0.5]}}, output={"chunks": {"t": 1}}, cluster=settings
+        )
+        summary = run_job(load_job(job), Replacer())
+    assert list(summary["workers"]) == ["0", "1"]
+    assert (load(summary["output"]).v == 1).all()

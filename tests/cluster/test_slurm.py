@@ -67,7 +67,7 @@ def folder(tmp_path):
 
 
 def queue_job(folder, **cluster):
-    path = save(xr.Dataset({"v": (("t", "y", "x"), VALUES)}), folder / "in.zarr")
+    path = save(xr.Dataset({"v": (("t", "y", "x"), VALUES)}), folder / "in.zarr", {"t": 1})
     # So little memory that each member is a block.
     keys = {"output": {"chunks": {"t": 1}}, "cluster": QUEUE | {"memory": "12kB"} | cluster}
     return write_job(folder, job_for(folder, path, {"x": {"to": POSITIONS}}, **keys))
@@ -84,6 +84,7 @@ def test_run_replaces_a_worker_that_is_cancelled_midway(slurm, folder):
         wait_until(
             lambda: len(list(folder.glob("*/output/v/c/*"))) > 20 or driver.poll() is not None
         )
+        driver.send_signal(signal.SIGSTOP)  # so that the job cannot finish while it is looked at
         (keys,) = folder.glob("*/keys")
         modes = {stat.S_IMODE(path.stat().st_mode) for path in (keys, *keys.iterdir())}
         (first,) = jobs()
@@ -95,6 +96,8 @@ def test_run_replaces_a_worker_that_is_cancelled_midway(slurm, folder):
         processes = [psutil.Process(driver.pid), *workers, *workers[0].children(recursive=True)]
         listening = [c for x in processes for c in x.net_connections() if c.status == "LISTEN"]
         subprocess.run(["scancel", first], check=True)
+        wait_until(lambda: not jobs("RUNNING,COMPLETING"))
+        driver.send_signal(signal.SIGCONT)
         printed, errors = driver.communicate(timeout=200)
 
     assert driver.returncode == 0, errors

@@ -195,3 +195,20 @@ def test_columns_against_the_reference(approx, rng, method, dtype, options):
 def test_a_position_that_misses_a_columns_node_by_rounding_is_at_it(approx):
     nodes, values = np.float32([[0.1, 0.4, 0.7]] * 3), np.where(np.eye(3), [1.0, 2, 3], nan)
     assert_array_equal(approx(values, [0.1, 0.4, 0.7], nodes=nodes), values)
+
+
+def test_a_log_scale_keeps_its_precision_over_many_decades(approx):
+    result = approx(
+        np.float32([0, 1]), np.float32([0.1, 1]), nodes=np.float32([1e5, 1e-3]), scale="log"
+    )
+    assert_to_rounding(result, np.array([0.75, 0.625]))
+
+
+def test_per_column_times_may_be_missing():
+    nodes = np.datetime64("2020-01-01", "ns") + np.array(
+        [[0, 1000, "NaT"], ["NaT", 1000, 2000]], "m8[ns]"
+    )
+    at = np.datetime64("2020-01-01", "ns") + np.array([50, "NaT"], "m8[ns]")
+    assert_array_equal(
+        gpubatch.approx1([[0.0, 20, 40]], at, nodes=nodes, off_grid="clamp"), [[1, nan], [20, nan]]
+    )

@@ -45,7 +45,7 @@ ANY = {"to": [20]}
         ({"axes": {"time": {"to": ["2020-02-30"]}}}, "there is no 2020-02-30"),
         ({"axes": {"lat": {"scale": "log", **ANY}}}, "positive nodes"),
         ({"method": "cubic", "missing": "skip"}, "linear can"),
-        ({"input": {"select": {"time": "2021-01-01"}}}, "0 times.*2020-01-01.*2020-01-06"),
+        ({"input": {"select": {"time": "2021-01-01"}}}, "there is no 2021.*2020-01-01.*2020-01-06"),
         ({"output": {"chunks": {"time": 4}, "shards": {"time": 6}}}, "not a multiple"),
         ({"axes": {"lat": {"to": "three"}, "lon": ANY}}, "positions along 'lon'"),
         ({"input": {"variables": ["tt"]}}, "Did you mean 't'"),

@@ -134,3 +134,16 @@ def test_plan_writes_nothing(tmp_path):
     assert planned["off_grid"] == {"share": 0.25, "sampled": False}
     assert "Off the grid: 25.0%" in invoke("plan", tmp_path / "job.yaml").stdout
     assert [path.name for path in tmp_path.iterdir()] == ["job.yaml"]
+
+
+def test_text_that_is_not_ascii(tmp_path):
+    climate().assign(town=("site", np.array(["Zürich".encode()]))).to_netcdf(tmp_path / "in.nc")
+    assert interpolated(tmp_path, tmp_path / "in.nc").town.item() == "Zürich"
+
+
+def test_files_that_disagree_on_a_fixed_variable_are_refused(tmp_path):
+    parts = [
+        climate().isel(time=[k]).assign(source=("site", [name])) for k, name in enumerate("ab")
+    ]
+    with pytest.raises(JobRefusedError, match="'source' differs between the files"):
+        interpolated(tmp_path, save_parts(tmp_path, parts))

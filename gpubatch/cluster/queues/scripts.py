@@ -8,12 +8,13 @@ from gpubatch.cluster.credentials import tls_arguments
 from gpubatch.cluster.hardware import Resources
 from gpubatch.cluster.queues.dialects import DIALECTS, Request
 from gpubatch.cluster.site import LOOPBACK, check_options
-from gpubatch.errors import JobRefusedError
+from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.job.cluster import Cluster
 
 DEFAULT_THREADS = 4
 _MEMORY_PER_THREAD = {"auto": 4 * 2**30, "cpu": 4 * 2**30, "cuda": 8 * 2**30}
 _DEVICE_MEMORY = 16 * 2**30  # where the job does not say; the nodes cannot be asked beforehand
+_LSF_UNITS = ("kb", "mb", "gb", "tb")
 _DRIVER_CORES = 2
 _DEATH_SECONDS = 120  # a worker that finds no scheduler for this long gives its node back
 _COMMON_OPTIONS = ("job_directives_skip", "python", "local_directory")
@@ -23,6 +24,10 @@ _MALLOC = "export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=3355443
 
 def queue_resources(settings: Cluster) -> Resources:
     check_options(settings.options, (*_COMMON_OPTIONS, *DIALECTS[settings.kind].options))
+    if str(units := settings.options.get("lsf_units", "mb")).lower() not in _LSF_UNITS:
+        raise JobRefusedError(
+            f"cluster.options.lsf_units: '{units}' is not valid. {suggest(units, _LSF_UNITS)}"
+        )
     threads, memory = _worker_size(settings)
     device = "cuda" if settings.device == "cuda" else "cpu"
     on_gpu = (settings.device_memory or _DEVICE_MEMORY) if device == "cuda" else None
