@@ -132,22 +132,33 @@ def _run(result: Result, settings: Settings) -> None:
     if not settings.times:
         return
 
-    measure: Callable[..., Statistic] = partial(
-        timeit, min_iters=settings.min_iters, min_time=settings.min_time
-    )
     call.poison()
-    result.times = times = measure(call)
+    result.times = times = timeit(call, min_iters=settings.min_iters, min_time=settings.min_time)
     if not np.array_equal(call.output(), out, equal_nan=True):
         result.verdict, result.reason = "failed", "the timed calls gave another result"
     result.outputs_per_second = out.size / times.min
     result.copy_share = (call.nbytes + out.nbytes) / times.min / copy_bandwidth(case.device)
     for name, peer in peers_of(case, problem) if settings.peers else ():
         try:
-            same, theirs = agrees(out, peer.fetch(peer.run())), measure(peer.run)
+            same = agrees(out, peer.fetch(peer.run()))
+            ours, theirs = _in_turns(call, peer.run, settings)
         except Exception as error:  # not a fault of the case
             result.peers[name] = {"error": f"{type(error).__name__}: {error}"}
         else:
-            result.peers[name] = {"min": theirs.min, "ratio": theirs.min / times.min, "same": same}
+            result.peers[name] = {"min": theirs.min, "ratio": theirs.min / ours.min, "same": same}
+
+
+def _in_turns(
+    ours: Callable[[], Any], theirs: Callable[[], Any], settings: Settings
+) -> list[Statistic]:
+    """So that a slow spell of the machine falls on both."""
+    totals = [Statistic(), Statistic()]
+    for _ in range(settings.min_iters):
+        for total, function in zip(totals, (ours, theirs), strict=True):
+            total.merge(
+                timeit(function, min_iters=1, min_time=settings.min_time / settings.min_iters)
+            )
+    return totals
 
 
 @cache

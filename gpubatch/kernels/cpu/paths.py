@@ -18,10 +18,12 @@ from gpubatch.kernels.cpu.memory import (
     TILE_STATES,
     TILE_TABLES,
 )
-from gpubatch.kernels.cpu.pointers import move, view
+from gpubatch.kernels.cpu.pointers import move, prefetch, view
 from gpubatch.kernels.dialect import MAX_AXES, Cast, Compiler, Formula, Numbers
 from gpubatch.kernels.marks import BAD_COLUMN
 from gpubatch.kernels.methods import Element
+
+_CACHE_LINE = 64
 
 
 def build_points(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
@@ -29,7 +31,7 @@ def build_points(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     apply_run = _build_run(jit, blend, Index)
 
     def points(scratch: int, tile: int, values: int, out: int, _band: int) -> None:
-        apply_run(scratch, tile, tile + TILE_TABLES, values, out, 0)
+        apply_run(scratch, tile, tile + TILE_TABLES, values, out, 0, (0, 0, 0))
 
     return points
 
@@ -64,7 +66,7 @@ def build_regrid(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     blend_line = _build_line(jit, blend._replace(taps=taps[:1]))
     weights_of = _build_weights(jit, element.word)
     apply_run = _build_run(jit, blend._replace(taps=taps[1:]), Index)
-    blends_rows, last_taps = taps[0] > 1, taps[1]
+    (first_taps, last_taps), blends_rows = taps, taps[0] > 1
 
     def regrid(scratch: int, at: int, values: int, out: int, band: int) -> None:
         schedule, tile = view(view(scratch, CALL).schedule, SCHEDULE), view(at, TILE)
@@ -79,7 +81,15 @@ def build_regrid(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
                 blend_line(source + skipped, blended + skipped, words, (step, 0, 0), weights)
                 source = blended
             target = out + row * schedule.band_out_bytes
-            apply_run(scratch, at, tables + TABLE_BYTES, source, target, min(first, 0))
+            following = max(view(tables, Index)[min(row + 1, band - 1)], 0)
+            # The last two source rows of the next output row; any others are in the cache.
+            last = values + (following + first_taps - 1) * step * word_bytes + skipped
+            ahead = (
+                last,
+                last - blends_rows * step * word_bytes,
+                words * word_bytes * (following != first),
+            )
+            apply_run(scratch, at, tables + TABLE_BYTES, source, target, min(first, 0), ahead)
 
     return regrid
 
@@ -114,9 +124,10 @@ def _build_line(jit: Compiler, blend: Blend) -> Formula:
 
 
 def _build_run(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
-    """`apply_run(scratch, tile, tables, values, out, state)`: one run's outputs.
+    """`apply_run(scratch, tile, tables, values, out, state, ahead)`: one run's outputs.
 
-    `state` is that of the axes which the tile does not cover.
+    `state` is that of the axes which the tile does not cover. `ahead` is two addresses and a
+    length, prefetched a little at a time so that loading them overlaps the arithmetic.
     """
     element, taps, _ = blend
     Word, parts, nbytes = element.word, element.parts, element.nbytes
@@ -133,7 +144,9 @@ def _build_run(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     fills_of, pick = build_fills(jit, parts)
     index_bytes = Index(0).itemsize
 
-    def apply_run(scratch: int, at: int, tables: int, values: int, out: int, state: int) -> None:
+    def apply_run(
+        scratch: int, at: int, tables: int, values: int, out: int, state: int, ahead: Numbers
+    ) -> None:
         job, tile = view(scratch, CALL), view(at, TILE)
         points, stride = tile.points, view(job.schedule, SCHEDULE).run_out_bytes
         packed = out if stride == nbytes else scratch + SCRATCH_STAGING
@@ -144,6 +157,10 @@ def _build_run(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
             gathered = view(scratch + SCRATCH_GATHERED, Word)
             for start in range(0, points, batch):
                 count, corners = min(batch, points - start), at + TILE_CORNERS + start * index_bytes
+                lines = ahead[2] // _CACHE_LINE
+                for line in range(lines * start // points, lines * (start + count) // points):
+                    prefetch(ahead[0] + line * _CACHE_LINE)
+                    prefetch(ahead[1] + line * _CACHE_LINE)
                 gather(job.schedule, values, corners, count, scratch + SCRATCH_GATHERED)
                 for point in range(count):
                     weights = weights_of(tables, start + point)
