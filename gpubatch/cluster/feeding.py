@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from distributed import Client, KilledWorker, as_completed
+from distributed import Client, KilledWorker
 
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.graph import Wave
@@ -23,19 +25,25 @@ def run_waves(
 
     Yields how many more are done, at least twice a second.
     """
-    running = as_completed(loop=client.loop)
+    # Not `as_completed`: it has no timed wait, and waiting on its condition can deadlock.
+    ended: SimpleQueue[Any] = SimpleQueue()
+    running = 0
     while True:
-        while running.count() <= size and (wave := next(waves, None)):
-            running.update(client.get(wave.graph, wave.keys, workers=workers(), sync=False))
-        with running.thread_condition:
-            if running.is_empty():
-                return
-            running.thread_condition.wait_for(running.has_ready, _LONGEST_SILENCE)
-        finished = running.next_batch(block=False)
+        while running <= size and (wave := next(waves, None)):
+            for future in client.get(wave.graph, wave.keys, workers=workers(), sync=False):
+                future.add_done_callback(ended.put)
+            running += len(wave.keys)
+        if not running:
+            return
+        finished = []
+        with suppress(Empty):
+            finished.append(ended.get(timeout=_LONGEST_SILENCE))
+        finished += [ended.get() for _ in range(ended.qsize())]
         for future in finished:
             if future.status in ("error", "cancelled"):
                 raise _failure(future)
             future.release()
+        running -= len(finished)
         yield len(finished)
 
 
