@@ -45,64 +45,64 @@ def select(source: Dataset, selection: Mapping[str, Any]) -> Dataset:
 
 
 def _indices(coordinate: Variable, wanted: Any) -> NDArray[np.int64] | int:
-    line = times.Timeline.of(coordinate) if times.is_time(coordinate) else None
-    stored = coordinate.read()
-    ticks = line.attach(coordinate).read() if line else stored
-
-    def compared(label: Any, *, to_day_end: bool = False) -> tuple[NDArray[Any], Any]:
-        """The coordinate and the label, in a form in which they compare."""
-        if line and (text := parse_time(label)):
-            microseconds = times.microseconds_at(text, line.calendar)
-            is_day = to_day_end and not moment_of(text).has_clock
-            nanoseconds = 1000 * (microseconds + MICROSECONDS["day"] * is_day) - is_day
-            return ticks, (nanoseconds - line.origin) // line.tick
-        if stored.dtype.kind not in "iuf":
-            return np.array([x.decode() if isinstance(x, bytes) else str(x) for x in stored]), str(
-                label
-            )
-        # NumPy rounds a Python number to the coordinate's type, so 0.1 finds a float32 0.1.
-        return stored, parse_number(label)
-
-    shown = [line.show(x) if line else str(x) for x in (ticks[[0, -1]] if len(ticks) else ())]
-    extent = f"'{coordinate.name}' runs from {' to '.join(shown)}"
+    labels = _Labels(coordinate)
     if isinstance(wanted, Mapping):
-        ends = [wanted.get("start"), wanted.get("stop")]
-        if None not in ends and is_longitude(coordinate.attrs) and stored[-1] > stored[0]:
-            # Eastwards from the start, round the circle if need be.
-            start, stop = map(parse_number, ends)
-            east, width = (
-                (stored - start) % 360,
-                stop - start if stop >= start else (stop - start) % 360,
-            )
-            if (
-                found := np.flatnonzero(
-                    east <= stored.dtype.type(width) if stored.dtype.kind == "f" else east <= width
-                )
-            ).size:
-                return (
-                    found if width >= 360 else found[np.unique(east[found], return_index=True)[1]]
-                )
-            raise ValueError(f"nothing lies east of {start} up to {stop}; {extent}")
-        if None not in ends and compared(ends[0])[1] > compared(ends[1], to_day_end=True)[1]:
-            ends.reverse()
-        inside = np.ones(len(stored), np.bool_)
-        if ends[0] is not None:
-            inside &= np.greater_equal(*compared(ends[0]))
-        if ends[1] is not None:
-            inside &= np.less_equal(*compared(ends[1], to_day_end=True))
-        if not inside.any():
-            raise ValueError(f"nothing lies from {ends[0]} to {ends[1]}; {extent}")
-        return np.flatnonzero(inside)
-
-    indices: list[int] = []
-    for label in wanted if isinstance(wanted, list) else [wanted]:
-        # A date with no clock time stands for the whole day.
-        lowest, highest = compared(label), compared(label, to_day_end=True)
-        if not (
-            matches := np.flatnonzero(np.greater_equal(*lowest) & np.less_equal(*highest))
-        ).size:
-            raise ValueError(f"there is no {label}; {extent}")
-        indices += matches.tolist()
-    if not indices:
+        return labels.between(wanted.get("start"), wanted.get("stop"))
+    if wanted == []:
         raise ValueError("the list is empty")
-    return np.array(indices) if isinstance(wanted, list) or len(indices) > 1 else indices[0]
+    each = wanted if isinstance(wanted, list) else [wanted]
+    found = np.concatenate([labels.between(label, label) for label in each])
+    return found if isinstance(wanted, list) or len(found) > 1 else int(found[0])
+
+
+class _Labels:
+    def __init__(self, coordinate: Variable) -> None:
+        self._coordinate, self._stored = coordinate, coordinate.read()
+        self._line = times.Timeline.of(coordinate) if times.is_time(coordinate) else None
+        self._ticks = self._line.attach(coordinate).read() if self._line else self._stored
+
+    def between(self, start: Any, stop: Any) -> NDArray[np.int64]:
+        """Either end may be None. A date with no clock time stands for the whole day."""
+        is_bounded = start is not None and stop is not None
+        rises = len(self._stored) > 1 and self._stored[-1] > self._stored[0]
+        if is_bounded and rises and is_longitude(self._coordinate.attrs):
+            found = self._eastwards(parse_number(start), parse_number(stop))
+        else:
+            if is_bounded and self._compared(start)[1] > self._compared(stop, day_end=True)[1]:
+                start, stop = stop, start
+            inside = np.ones(len(self._stored), np.bool_)
+            if start is not None:
+                inside &= np.greater_equal(*self._compared(start))
+            if stop is not None:
+                inside &= np.less_equal(*self._compared(stop, day_end=True))
+            found = np.flatnonzero(inside)
+        if not found.size:
+            ends = self._ticks[[0, -1]] if len(self._ticks) else ()
+            extent = " to ".join(map(self._line.show if self._line else str, ends))
+            problem = (
+                f"there is no {start}" if start == stop else f"nothing lies from {start} to {stop}"
+            )
+            raise ValueError(f"{problem}; '{self._coordinate.name}' runs from {extent}")
+        return found
+
+    def _eastwards(self, start: float, stop: float) -> NDArray[np.int64]:
+        if stop - start >= 360:
+            return np.arange(len(self._stored))
+        # Both in the coordinate's own precision, so that an end on a node is included.
+        end = np.asarray(stop, np.result_type(self._stored, stop))
+        east, width = (self._stored - start) % 360, (end - start) % 360
+        found = np.flatnonzero(east <= width)
+        return found[np.unique(east[found], return_index=True)[1]]
+
+    def _compared(self, label: Any, *, day_end: bool = False) -> tuple[NDArray[Any], Any]:
+        """The coordinate and the label, in a form in which they compare."""
+        if self._line and (text := parse_time(label)):
+            microseconds = times.microseconds_at(text, self._line.calendar)
+            is_day = day_end and not moment_of(text).has_clock
+            nanoseconds = 1000 * (microseconds + MICROSECONDS["day"] * is_day) - is_day
+            return self._ticks, (nanoseconds - self._line.origin) // self._line.tick
+        if self._stored.dtype.kind not in "iuf":
+            texts = [x.decode() if isinstance(x, bytes) else str(x) for x in self._stored]
+            return np.array(texts), str(label)
+        # NumPy rounds a Python number to the coordinate's type, so 0.1 finds a float32 0.1.
+        return self._stored, parse_number(label)
