@@ -23,6 +23,8 @@ DASK_CONFIG = {
     "distributed.scheduler.allowed-failures": 10,
     # The dashboard's default keeps a record of 100,000 tasks.
     "distributed.scheduler.dashboard.tasks.task-stream-length": 2000,
+    # By default each connection keeps its last 1,000 batches of messages, tasks and all.
+    "distributed.admin.low-level-log-length": 10,
 }
 QUIET = logging.CRITICAL  # failures reach the user as one message, not as Dask's tracebacks
 
