@@ -207,11 +207,12 @@ def test_every_value_of_a_sharded_output_is_right(tmp_path, rng):
     assert_to_rounding(result.v.values, gpubatch.approx1(values, [0.5, 7]))
 
 
+# Not getrusage, whose peak a new process inherits from the one that started it.
 PEAK = """
-import json, resource, sys
+import sys
 import gpubatch
 gpubatch.run(sys.argv[1])
-print(json.dumps(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+print(1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
 """
 
 

@@ -51,7 +51,7 @@ ANY = {"to": [20]}
         ({"input": {"variables": ["tt"]}}, "Did you mean 't'"),
         ({"input": {"variables": ["crs"]}}, "lacks the dimension 'lat'"),
         ({"input": {"path": "nowhere.zarr"}}, "does not exist"),
-        ({"input": {"path": __file__}}, "cannot open .* Unknown file format"),
+        ({"input": {"path": __file__}}, "cannot open .* NetCDF"),
         ({"input": {"path": "sample:ridge"}}, "Did you mean 'ridges'"),
         ({"method": {"u": "cubic"}}, "method: there is no variable 'u'"),
         ({"off_grid": 1e300}, "float32, cannot hold"),
