@@ -32,7 +32,9 @@ def test_the_embedded_cluster_opens_only_loopback_pages():
     assert listeners() == before
 
 
-def test_worker_processes_are_on_loopback_behind_tls():
+def test_worker_processes_are_on_loopback_behind_tls(monkeypatch):
+    # A nanny that another test started leaves this in the environment of its own process.
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)
     before = listeners()
     with local_client(workers=2) as client:
         assert {address.ip for address in listeners() - before} == {"127.0.0.1"}
