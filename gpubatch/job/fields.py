@@ -71,13 +71,11 @@ def parse_finite(value: object) -> int | float:
     return number
 
 
-def one_of(*choices: str, unsupported: tuple[str, ...] = ()) -> BeforeValidator:
+def one_of(*choices: str) -> BeforeValidator:
     """Accepts a choice in any case, and suggests the nearest to anything else."""
 
     def choose(value: object) -> str:
         word = value.strip().lower() if isinstance(value, str) else brief(value)
-        if word in unsupported:
-            raise ValueError(f"'{word}' is not supported yet. Choose from: {', '.join(choices)}.")
         if word not in choices:
             raise ValueError(f"{brief(value)} is not valid. {suggest(word, choices)}")
         return word

@@ -88,7 +88,7 @@ _OffGrid = Annotated[float | str, PlainValidator(_off_grid)]
 _Label = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_number(x))]
 _Numbers = Annotated[list[_Label], Field(min_length=1), Tag(_LIST)]
 _Variable = Annotated[str, Tag(_NAME)] | Annotated[Stored, Tag(_STORED)]
-_Method = Annotated[Method, one_of(*get_args(Method), unsupported=("pchip", "conservative"))]
+_Method = Annotated[Method, one_of(*get_args(Method))]
 
 
 class Axis(Section):

@@ -66,7 +66,7 @@ def test_settings_override_the_file(load):
     [
         ("methd=cubic", "unknown key 'methd'. Did you mean 'method'"),
         ("method=cubik", "method: 'cubik' is not valid. Did you mean 'cubic'"),
-        ("method={t: pchip}", "method.t: 'pchip' is not supported yet"),
+        ("method={t: akima}", "method.t: 'akima' is not valid"),
         ("axes.x.form=[1]", "axes.x: unknown key 'form'. Did you mean 'from'"),
         ("axes.x.to=", "axes.x.to is required"),
         ("axes.x.to=[1, two]", "axes.x.to.1: 'two' is not a number"),
