@@ -20,6 +20,10 @@ class JobFailedError(GpubatchError, RuntimeError):
     """The job failed while it was running."""
 
 
+class StoreError(JobFailedError):
+    """A stored object could not be read or written. The message starts with its path."""
+
+
 def suggest(word: object, choices: Iterable[object]) -> str:
     """A sentence naming the choice nearest to a mistyped word, or else all the choices."""
     names = [str(choice) for choice in choices]

@@ -1,29 +1,46 @@
 """Checks a job against its data and plans it, before any cluster works on it."""
 
-import itertools
 import math
 from pathlib import Path
 from typing import Any
 
-from zarr.storage import LocalStore, MemoryStore
-
+import gpubatch
 from gpubatch.cluster.hardware import Resources
+from gpubatch.errors import JobRefusedError
 from gpubatch.execution.checks import check_some_on_grid, share_off_grid
 from gpubatch.execution.plan import Plan, plan_fields
 from gpubatch.job.fields import SAMPLE_PREFIX
-from gpubatch.job.schema import Input, Job, Stored
+from gpubatch.job.loading import dump_job, settings_of
+from gpubatch.job.schema import Job, Stored
 from gpubatch.labels.casting import Casting
 from gpubatch.labels.contents import Contents, resolve_contents
 from gpubatch.labels.conventions import describing_variables
 from gpubatch.labels.markers import with_marker
 from gpubatch.labels.selection import select
 from gpubatch.labels.variable import Dataset
+from gpubatch.planning.blocks import count_blocks
+from gpubatch.planning.workload import Limits
 from gpubatch.report.page import check_report_path
-from gpubatch.storage.destination import check_destination
-from gpubatch.storage.inputs import open_dataset
+from gpubatch.storage.destination import check_apart, record_at
+from gpubatch.storage.identity import Identity
+from gpubatch.storage.objects import objects_at
+from gpubatch.storage.outputs import Header, OutputGroup
 from gpubatch.storage.places import Place
-from gpubatch.storage.samples import write_sample
-from gpubatch.storage.zarr_input import open_zarr
+from gpubatch.storage.sources import Sources
+
+MAX_STORED_OBJECTS = 10**8
+
+
+class Prepared:
+    """All that follows from a job and its data, whatever cluster runs it."""
+
+    def __init__(self, job: Job, sources: Sources) -> None:
+        self.sources, self.contents = sources, (contents := read_contents(job, sources))
+        group, names = _lay_out(job, contents), [field.name for field in contents.fields]
+        read = [x for field in contents.fields for x in field.variables]
+        read += [*contents.copied, *(x for axis in contents.axes for x in axis.uses)]
+        inputs = sources.take_fingerprints({x.name for x in read}, output_place(job))
+        self.identity = Identity(settings_of(job), inputs, group, names)
 
 
 def output_place(job: Job) -> Place:
@@ -37,26 +54,17 @@ def input_places(job: Job) -> list[Place]:
     return [place for place in places if not place.path.startswith(SAMPLE_PREFIX)]
 
 
-def check_targets(job: Job, *, overwrite: bool, report: Path | None) -> None:
+def check_targets(job: Job, *, report: Path | None) -> None:
     output, inputs = output_place(job), input_places(job)
-    check_destination(output, inputs, overwrite=overwrite)
+    check_apart(output, inputs)
+    record_at(objects_at(output))
     if report:
         check_report_path(report, [Path(x.path) for x in (output, *inputs) if not x.is_remote])
 
 
-def read_contents(job: Job, workshop: Path | None) -> Contents:
-    """Samples are written in the workshop, or with none, in memory."""
+def read_contents(job: Job, sources: Sources) -> Contents:
     marker, selection = job.input.missing_value, job.input.select
-    numbers = itertools.count()
-
-    def open_whole(stored: Input | Stored, key: str) -> Dataset:
-        if not stored.path.startswith(SAMPLE_PREFIX):
-            return open_dataset(Place(stored.path, stored.storage_options), key)
-        store = LocalStore(workshop / f"sample-{next(numbers)}") if workshop else MemoryStore()
-        write_sample(stored.path.removeprefix(SAMPLE_PREFIX), store)
-        return open_zarr(store.with_read_only(True))
-
-    whole = open_whole(job.input, "input.path")
+    whole = sources.open(job.input, "input.path")
     positions = {axis.to for axis in job.axes.values() if isinstance(axis.to, str)}
     data = set(whole.variables) - describing_variables(whole) - positions
     source = select(with_marker(whole, marker, data), selection)
@@ -64,7 +72,7 @@ def read_contents(job: Job, workshop: Path | None) -> Contents:
     def open_beside(stored: Stored, key: str) -> Dataset:
         if stored.path == job.input.path:
             return source
-        other = with_marker(open_whole(stored, key), marker, set())
+        other = with_marker(sources.open(stored, key), marker, set())
         # What goes with the input's own dimensions is chosen with them.
         variable = other.variables.get(stored.variable or "")
         dims = set(
@@ -78,9 +86,36 @@ def read_contents(job: Job, workshop: Path | None) -> Contents:
     return resolve_contents(job, source, open_beside, job.input.variables)
 
 
+def _lay_out(job: Job, contents: Contents) -> OutputGroup:
+    provenance = {
+        "gpubatch_version": gpubatch.__version__,
+        "gpubatch_job": dump_job(job, shown=True, leaving={"cluster"}),
+    }
+    output = job.output
+    group = OutputGroup({**contents.attrs, **provenance}, output.zarr_format, output.compressor)
+    for plan in _plans_without_limits(job, contents):
+        for field in plan.fields:
+            casting = Casting.of(field, output.dtype)
+            header = Header(field.name, field.dims, field.shape, casting.dtype, casting.attrs)
+            group.create(header, plan.chunks, plan.shards)
+    for variable in contents.copied:
+        group.copy(variable)
+    return group
+
+
+def _plans_without_limits(job: Job, contents: Contents) -> list[Plan]:
+    """Their chunks and shards are those of any cluster's plans."""
+    plans = plan_fields(contents.fields, job.output, Limits(math.inf), 1)
+    count = sum(len(x.fields) * count_blocks(x.field.shape, x.shards or x.chunks) for x in plans)
+    if count > MAX_STORED_OBJECTS:
+        raise JobRefusedError(
+            f"the output would be {count:,} stored objects, and the limit is "
+            f"{MAX_STORED_OBJECTS:,}. Check the positions, or set larger output.chunks or shards."
+        )
+    return plans
+
+
 def plan_job(job: Job, contents: Contents, resources: Resources) -> list[Plan]:
-    for field in contents.fields:
-        Casting.of(field, job.output.dtype)
     threads = resources.workers * resources.threads
     plans = plan_fields(contents.fields, job.output, resources.limits, threads)
     check_some_on_grid(plans[0])
@@ -108,8 +143,9 @@ def describe_variables(job: Job, plans: list[Plan]) -> dict[str, Any]:
 
 def describe_plan(job: Job, resources: Resources) -> dict[str, Any]:
     """What `gpubatch plan` shows. It writes nothing."""
-    check_targets(job, overwrite=True, report=None)
-    contents = read_contents(job, None)
+    check_targets(job, report=None)
+    contents = read_contents(job, Sources())
+    _lay_out(job, contents)
     plans = plan_job(job, contents, resources)
     share, is_sampled = share_off_grid(plans[0])
     return {

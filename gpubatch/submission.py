@@ -16,8 +16,12 @@ from gpubatch.errors import JobRefusedError
 from gpubatch.job.cluster import QUEUES
 from gpubatch.job.loading import dump_job
 from gpubatch.job.schema import Job
-from gpubatch.preparation import check_targets, output_place, plan_job, read_contents
-from gpubatch.storage.destination import local_stand_in
+from gpubatch.preparation import Prepared, check_targets, output_place, plan_job
+from gpubatch.storage.claims import refuse_if_claimed
+from gpubatch.storage.destination import local_stand_in, workshop_path
+from gpubatch.storage.draft import Draft
+from gpubatch.storage.objects import objects_at
+from gpubatch.storage.sources import Sources
 
 _PORTS = range(20000, 30000)
 
@@ -39,24 +43,33 @@ def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool)
 
     logs = logs_folder(output)
     log = logs / f"gpubatch-{secrets.token_hex(3)}-driver.log"
-    snapshot = log.with_suffix(".yaml")  # the job file may be edited while the job waits
-    arguments = [str(snapshot), *["--overwrite"] * overwrite]
+    # The job file may be edited while the job waits. Its copy may hold credentials, so it is
+    # kept out of the logs, and the driver removes it.
+    snapshot = output.with_name(f".{output.name}.{log.stem}.yaml")
+    arguments = ["--overwrite"] * overwrite
     arguments += ["--report", str(report.absolute())] if report else []
-    script = driver_script(job.cluster, log, arguments, tunnel)
+    script = driver_script(job.cluster, log, snapshot, arguments, tunnel)
     if dry_run:
-        keys = output.with_name(f"{output.name}.partial-RUN") / "keys"
+        keys = workshop_path(output_place(job), "ID") / "keys"
         worker = worker_script(
             job.cluster, "0", logs / "gpubatch-RUN-0.log", "tls://DRIVER:PORT", keys
         )
         return {"scripts": {"driver": script, "worker": worker}}
 
     queue = Queue(job.cluster.kind)
-    check_targets(job, overwrite=overwrite, report=report)
-    plan_job(job, read_contents(job, None), resources)
+    check_targets(job, report=report)
+    refuse_if_claimed(objects := objects_at(output_place(job)))
+    prepared = Prepared(job, Sources())
+    Draft(objects, prepared.identity, overwrite=overwrite)
+    plan_job(job, prepared.contents, resources)
     logs.mkdir(parents=True, exist_ok=True)
-    snapshot.touch(0o600)  # it may hold credentials
+    snapshot.touch(0o600)
     snapshot.write_text(dump_job(job, shown=False), encoding="utf-8")
-    job_id = queue.submit(script, logs)
+    try:
+        job_id = queue.submit(script, logs)
+    except JobRefusedError:
+        snapshot.unlink()
+        raise
     return {
         "job_id": job_id,
         "log": str(log),

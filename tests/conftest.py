@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from gpubatch.cluster.hardware import visible_gpus
 from tests import standin
+from tests.s3 import s3_server
 from tests.standin.runtime import install
 
 settings.register_profile(
@@ -23,6 +24,13 @@ HAS_GPU = bool(visible_gpus())
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def s3_options():
+    pytest.importorskip("s3fs")
+    with s3_server() as options:
+        yield options
 
 
 @pytest.fixture

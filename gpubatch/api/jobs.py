@@ -16,6 +16,9 @@ logger = logging.getLogger("gpubatch")
 class _Log(Observer):
     _awaited = ""
 
+    def checking(self, chunks: int) -> None:
+        logger.info("Checking %d chunks from an earlier run", chunks)
+
     def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
         logger.info("Running %d blocks on %s; dashboard: %s", blocks, resources.device, dashboard)
 
@@ -31,7 +34,7 @@ class _Log(Observer):
 def run(
     job: JobSource, *, overwrite: bool = False, report: str | PathLike[str] | None = None
 ) -> dict[str, Any]:
-    """Run a job file, or a dictionary of the same keys, and return the summary.
+    """Run or resume a job file, or a dictionary of the same keys, and return the summary.
 
     A cluster of several workers, or of any GPU workers, starts processes that import the calling
     script. Call this under `if __name__ == "__main__":` there.

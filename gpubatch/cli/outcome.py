@@ -36,7 +36,8 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
         yield
     except (GpubatchError, KeyboardInterrupt) as error:
         known = isinstance(error, GpubatchError)
-        message = str(error) if known else "interrupted"
+        lines = [str(error) if known else "interrupted", *getattr(error, "__notes__", ())]
+        message = "\n".join(lines)
         print(f"gpubatch: {message}", file=sys.stderr)
         if as_json:
             print_json({"error": message})

@@ -23,6 +23,9 @@ class ProgressBar(Observer):
         if self._progress.tasks:
             self._progress.stop()
 
+    def checking(self, chunks: int) -> None:
+        self._say(f"Checking {chunks:,} chunks from an earlier run")
+
     def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
         workers = f"{resources.workers} worker{'s' if resources.workers != 1 else ''}"
         self._say(f"Running on {resources.device}: {workers} x {resources.threads} threads")

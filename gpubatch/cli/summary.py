@@ -11,9 +11,15 @@ from gpubatch.timing.wording import duration, findings, missing_lines, rate, siz
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    out = console()
+    out, blocks = console(), summary["blocks"]
+    if summary["already_finished"]:
+        lines = [f"{summary['output']} is already finished, and every chunk is intact."]
+        out.print("\n".join([*lines, *missing_lines(summary)]), soft_wrap=True)
+        return
     lines = [f"Wrote {summary['output']} on {summary['device']} in {duration(summary['seconds'])}"]
     lines += [_heading(name, x) for name, x in summary["variables"].items()] + _left_out(summary)
+    if blocks["reused"]:
+        lines.append(f"Resumed: {blocks['reused']:,} of {blocks['total']:,} blocks were done.")
     for direction, copies in summary["all_workers"]["copies"].items():
         if copies["count"]:
             lines.append(f"Copies {direction.replace('_', ' ')}: {rate(copies['bandwidth'])}.")

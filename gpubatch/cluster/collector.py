@@ -24,6 +24,7 @@ class Collector(SchedulerPlugin):
         self._owners: dict[str, str] = {}  # each running job's client
         self._names: dict[str, str] = {}  # of workers, by address
         self._admissions: dict[str, dict[str, tuple[str, str | None]]] = {}
+        self._written: dict[str, dict[str, Any]] = {}  # until each job's driver takes them
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -42,14 +43,21 @@ class Collector(SchedulerPlugin):
             for key in finished[:-FINISHED_JOBS_KEPT]:
                 del self._jobs[key]
             self._jobs[job_id], self._owners[job_id] = Ledger(label, blocks), client
-            self._admissions[job_id] = {}
+            self._admissions[job_id], self._written[job_id] = {}, {}
 
     def end(self, job_id: str) -> dict[str, Any]:
         with self._lock:
             self._owners.pop(job_id, None)
             self._admissions.pop(job_id, None)
+            self._written.pop(job_id, None)
             self._jobs[job_id].end()
             return self._jobs[job_id].as_dict()
+
+    def take_written(self, job_id: str) -> dict[str, Any]:
+        """The chunks that workers have finished since the last call."""
+        with self._lock:
+            written, self._written[job_id] = self._written[job_id], {}
+            return written
 
     def clear(self) -> None:
         """Forget finished jobs, and the timings of running ones."""
@@ -77,7 +85,7 @@ class Collector(SchedulerPlugin):
             self._names[msg["worker"]] = msg["name"]
             if topic == TIMINGS_TOPIC:
                 self._jobs[msg["job"]].add_block(msg["name"], msg["device"], msg["laps"])
-                self._jobs[msg["job"]].add_missing(msg.get("missing", {}))
+                self._written[msg["job"]] |= msg.get("written", {})
             else:
                 self._admissions[msg["job"]][msg["name"]] = msg["worker"], msg["problem"]
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Security, Worker
 from distributed.comm import inproc
 
 from gpubatch.cluster.hardware import local_resources, visible_gpus
@@ -23,6 +23,12 @@ _WITHHELD = re.compile(
     r"self|kwargs|memory_limit|pre.*|protocol|enable_(?!cudf).*|.*worker.*|CUDA.*"
 )
 _RESTART_SECONDS = 60
+
+
+class _PromptWorker(Worker):
+    async def close(self, timeout: float = 1, **options: Any) -> Any:  # type: ignore[override]
+        """Dask would wait half a minute for a block, though its result is no longer wanted."""
+        return await super().close(timeout, **options)
 
 
 class LocalSite(Site):
@@ -57,6 +63,7 @@ class LocalSite(Site):
             # In this process and with no port. The address is only a name, so none is looked up.
             inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
             options |= {"processes": False, "protocol": "inproc://", "scheduler_port": 0}
+            options["worker_class"] = _PromptWorker
         else:
             options |= {"host": LOOPBACK, "security": Security.temporary()}
         if self.device == "cuda":

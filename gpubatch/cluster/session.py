@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,19 @@ from gpubatch.errors import JobFailedError
 from gpubatch.execution.admission import NO_GPU, Needs
 from gpubatch.execution.blocks import Assignment
 from gpubatch.execution.graph import waves
+from gpubatch.execution.remainder import Flags
 from gpubatch.execution.worker import JobPlugin
 from gpubatch.job.cluster import QUEUES, Cluster
 
 _TEND_SECONDS = 0.5
+_KEEP_SECONDS = 0.1
 
 
 class Observer:
     """Hears how a run is going. This one says nothing."""
+
+    def checking(self, chunks: int) -> None:
+        pass
 
     def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
         pass
@@ -73,42 +78,61 @@ class Session:
         self._refused: dict[str, str] = {}
 
     def compute(
-        self, label: str, assignments: Sequence[Assignment], needs: Needs
+        self,
+        label: str,
+        work: Sequence[tuple[Assignment, Flags]],
+        needs: Needs,
+        begin: Callable[[], None],
+        keep: Callable[[dict[str, Any]], None],
     ) -> dict[str, Any]:
-        """Run every block, and return the collector's figures."""
+        """Run the flagged blocks, and return the collector's figures.
+
+        `begin` is called once a worker is fit, and `keep` with chunks as they are finished.
+        """
         site, client, job_id = self._site, self._client, self._job_id
-        plans = [assignment.plan for assignment in assignments]
-        blocks = sum(plan.block_count for plan in plans)
-        client.register_plugin(Collector())
-        ask_collector(client, "begin", job_id, label, blocks, client.id)
-        self._observer.started(
-            site.resources, blocks, client.dashboard_link.removesuffix("status") + TAB
-        )
+        blocks = sum(int(flags.sum()) for _, flags in work)
         try:
+            client.register_plugin(Collector())
+            ask_collector(client, "begin", job_id, label, blocks, client.id)
+            link = client.dashboard_link.removesuffix("status") + TAB
+            self._observer.started(site.resources, blocks, link)
+            assignments = [assignment for assignment, _ in work]
             plugin = JobPlugin(job_id, assignments, site.device, needs, dismiss=site.owns_workers)
-            client.register_plugin(plugin)
-            while blocks and not self._tend():
-                time.sleep(_TEND_SECONDS)
-            size, tended = (
-                wave_size(site.resources.workers * site.resources.threads),
-                time.monotonic(),
-            )
-            all_waves = (
-                x for number, plan in enumerate(plans) for x in waves(job_id, number, plan, size)
-            )
-            for done in run_waves(client, all_waves, size, lambda: site.allowed_workers):
-                if done:
-                    self._observer.advanced(done)
-                if time.monotonic() - tended > _TEND_SECONDS:
-                    self._tend()
-                    tended = time.monotonic()
+            try:
+                client.register_plugin(plugin)
+                while blocks and not self._tend():
+                    time.sleep(_TEND_SECONDS)
+                begin()
+                self._feed(work, keep)
+            finally:
+                with suppress(Exception):  # the first failure is the one to report
+                    client.unregister_worker_plugin(job_id)
+                    keep(ask_collector(client, "take_written", job_id))
             return {**ask_collector(client, "end", job_id), "refused_workers": self._refused}
         except OSError as error:
             raise JobFailedError(f"lost the scheduler: {error}") from error
-        finally:
-            # This waits for writes in flight, so that none lands after the folder is removed.
-            with suppress(Exception):
-                client.unregister_worker_plugin(job_id)
+
+    def _feed(
+        self, work: Sequence[tuple[Assignment, Flags]], keep: Callable[[dict[str, Any]], None]
+    ) -> None:
+        site, client, job_id = self._site, self._client, self._job_id
+        size = wave_size(site.resources.workers * site.resources.threads)
+        all_waves = (
+            wave
+            for number, (assignment, flags) in enumerate(work)
+            for wave in waves(job_id, number, assignment.plan, size, flags)
+        )
+        tended, kept = time.monotonic(), 0.0
+        for done in run_waves(client, all_waves, size, lambda: site.allowed_workers):
+            if time.monotonic() - kept > _KEEP_SECONDS:
+                keep(ask_collector(client, "take_written", job_id))
+                kept = time.monotonic()
+            if done:
+                self._observer.advanced(done)
+            if time.monotonic() - tended > _TEND_SECONDS:
+                self._tend()
+                tended = time.monotonic()
+        keep(ask_collector(client, "take_written", job_id))
 
     def _tend(self) -> bool:
         """Look after the workers, and say whether any is working."""

@@ -13,22 +13,28 @@ from gpubatch.execution.devices import Device
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader, naming_failures
 from gpubatch.kernels.geometry import Shape
-from gpubatch.kernels.survey import Missing
+from gpubatch.labels.arrays import shifted
 from gpubatch.labels.casting import Casting
 from gpubatch.planning.blocks import Region
+from gpubatch.storage.objects import Objects
+from gpubatch.storage.outputs import OutputArray
+from gpubatch.storage.record import Entry
 from gpubatch.timing.stopwatch import Lap
+
+_SECONDS_TO_LAND = 2
 
 
 class Assignment(NamedTuple):
     """All that a worker needs to know of a plan. It holds no stored data but shared nodes."""
 
     plan: Plan
-    targets: list[tuple[Casting, Any]]  # for each variable, with its Zarr array
+    targets: list[tuple[Casting, OutputArray]]  # for each variable
+    objects: Objects
 
 
 class Receipt(NamedTuple):
     laps: list[Lap]
-    missing: dict[str, Missing]
+    written: dict[str, Entry]
 
 
 class BlockProcessor:
@@ -61,27 +67,31 @@ class BlockProcessor:
         return outputs
 
     def write(self, number: int, index: Shape, outputs: NDArray[Any]) -> Receipt:
-        (plan, targets), watch = self._assignments[number], self._threads.lane.watch
-        region = plan.region(index)
+        (plan, targets, objects), watch = self._assignments[number], self._threads.lane.watch
+        region, missing = plan.region(index), self._threads.missing
+        origin = [part.start for part in region]
+
+        def store(item: tuple[int, str, Region]) -> tuple[str, Entry]:
+            (k, key, piece), (casting, array) = item, targets[item[0]]
+            with self._writing(), naming_failures("write", array.name, piece):
+                within: Any = (k, *shifted(piece, origin), ...)
+                content = array.encode(casting.apply(outputs[within]))
+                objects.put(key, content)
+            first = all(a.start == b.start for a, b in zip(piece, region, strict=True))
+            return key, Entry.of(content, missing[k][:3] if first else ())
+
         with watch.lap("read"):
             pass  # each stage counts once, even where every position is off the grid
-        for k, (casting, target) in enumerate(targets):
-            out = outputs[k, ...]
-            nbytes = out.size * casting.dtype.itemsize
-            with (
-                self._writing(),
-                naming_failures("write", casting.name, region),
-                watch.lap("write", nbytes),
-            ):
-                target[region] = casting.apply(out)
-        names = [field.name for field in plan.fields]
-        return Receipt(watch.collect(), dict(zip(names, self._threads.missing, strict=True)))
+        items = [(k, *x) for k, (_, array) in enumerate(targets) for x in array.objects(region)]
+        with watch.lap("write", outputs[0].size * sum(x.dtype.itemsize for _, x in targets)):
+            written = dict(objects.map(store, items))
+        return Receipt(watch.collect(), written)
 
     def stop_writing(self) -> None:
-        """Return once no write is in flight and none can start."""
+        """No write starts after this, and those in flight get a moment to land."""
         with self._writes:
             self._stopped = True
-            self._writes.wait_for(lambda: not self._writers)
+            self._writes.wait_for(lambda: not self._writers, _SECONDS_TO_LAND)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -36,14 +36,14 @@ class _Interpolated:
         return processor_of(self._job_id).compute(self._number, region[1:])
 
 
-def waves(job_id: str, number: int, plan: Plan, size: int) -> Iterator[Wave]:
+def waves(
+    job_id: str, number: int, plan: Plan, size: int, wanted: NDArray[np.bool_] | None = None
+) -> Iterator[Wave]:
     """The tasks of a job's plan, `size` at a time, so that the scheduler never holds them all."""
-    if plan.block_count == 0:
-        return
     written = _written_blocks((job_id, number), plan)
     # Fused, a block's values never leave the thread that read them.
     graph = optimize_blockwise(written.dask, keys=[written.name])
-    keys = ((written.name, *index) for index in np.ndindex(written.numblocks))
+    keys = ((written.name, 0, *x) for x in plan.indices() if wanted is None or wanted[x])
     while wave := list(itertools.islice(keys, size)):
         yield Wave(graph.cull(set(wave)), wave)
 
@@ -71,7 +71,7 @@ def _written_blocks(job: tuple[str, int], plan: Plan) -> Any:
 def _write_block(outputs: NDArray[Any], job: tuple[str, int], block_id: Shape) -> NDArray[np.bool_]:
     (job_id, number), worker = job, get_worker()
     processor = processor_of(job_id)
-    laps, missing = processor.write(number, block_id[1:], outputs)
+    laps, written = processor.write(number, block_id[1:], outputs)
     worker.log_event(
         TIMINGS_TOPIC,
         {
@@ -79,7 +79,7 @@ def _write_block(outputs: NDArray[Any], job: tuple[str, int], block_id: Shape) -
             "name": str(worker.name),
             "device": processor.device.description,
             "laps": [tuple(lap) for lap in laps],
-            "missing": {name: tuple(counts) for name, counts in missing.items() if any(counts)},
+            "written": {key: tuple(entry) for key, entry in written.items()},
         },
     )
     return np.ones((1,) * outputs.ndim, np.bool_)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.errors import GpubatchError, JobFailedError
+from gpubatch.errors import GpubatchError, JobFailedError, StoreError
 from gpubatch.execution.devices import Lane
 from gpubatch.execution.windows import Window
 from gpubatch.labels.fields import Field
@@ -113,7 +113,7 @@ class Reader:
                 out[...] = variable.read(region)
                 return
             raw = out if stored == out.dtype else self._lane.host.take("stored", out.shape, stored)
-            read_into(variable, region, raw, min(READ_GROUP_BYTES, nbytes))
+            read_into(variable, region, raw, min(READ_GROUP_BYTES, nbytes), self._lane.host.take)
         if raw is not out or variable.encoding.packed or variable.encoding.missing:
             with watch.lap("host_to_host", out.nbytes):
                 variable.encoding.decode(raw, out)
@@ -130,9 +130,10 @@ def _aligned(array: Array, variable: Variable, dims: Sequence[str]) -> Array:
 def naming_failures(action: str, name: str, region: Region) -> Iterator[None]:
     try:
         yield
-    except GpubatchError:
-        raise
     except Exception as error:
+        is_named = isinstance(error, StoreError)
+        if isinstance(error, GpubatchError) and not is_named:
+            raise
         where = ", ".join(f"{part.start}:{part.stop}" for part in region)
-        cause = f"{type(error).__name__}: {error}"
+        cause = error if is_named else f"{type(error).__name__}: {error}"
         raise JobFailedError(f"could not {action} {name}[{where}]: {cause}") from error

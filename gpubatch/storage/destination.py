@@ -1,44 +1,82 @@
-"""Guards the output's path: it opens only when whole, and nothing else is ever replaced."""
+"""Guards the output's path: nothing that gpubatch did not write is ever changed."""
 
-import json
-import secrets
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.errors import JobRefusedError, StoreError
+from gpubatch.storage.claims import CLAIM, Claim, claiming
+from gpubatch.storage.objects import UNFINISHED, Objects, Stat, objects_at
+from gpubatch.storage.outputs import METADATA
 from gpubatch.storage.places import Place
+from gpubatch.storage.record import FOLDER, Record
 
-MARKER = ".gpubatch"
-METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+_CHUNK = r"c(/\d+)*|\d+(\.\d+)*"
+_OWN_NAME = re.compile(
+    rf"({_CHUNK}|{'|'.join(map(re.escape, METADATA))}|{re.escape(FOLDER)}/[^/]+)"
+    rf"(\.\w+{re.escape(UNFINISHED)})?"
+)
+# Left by file systems and file managers, and by runs.
+_NOT_CONTENT = re.compile(rf"\.DS_Store|\._.*|\.nfs\w+|{re.escape(CLAIM)}.*")
+_MOST_SEARCHED = 10_000  # folders, for a record
 
 
-def check_destination(place: Place, inputs: Iterable[Place], *, overwrite: bool) -> None:
+def check_apart(place: Place, inputs: Iterable[Place]) -> None:
     for source in inputs:
         if place.overlaps(source):
             raise JobRefusedError(
                 f"output.path: {place} overlaps the input {source}; choose another"
             )
+
+
+def record_at(objects: Objects) -> Record | None:
+    """None if the path is vacant. Anything but an output of gpubatch is refused."""
     try:
-        filesystem, path = place.filesystem()
-        if not filesystem.exists(path) or not (entries := filesystem.ls(path, detail=False)):
-            return
-        foreign = _why_not_ours(place, entries)
-    except Exception as error:  # each file system has its own
-        raise JobRefusedError(
-            f"output.path: cannot look at {place}: {place.describe(error)}"
-        ) from None
-    if foreign:
-        raise JobRefusedError(
-            f"output.path: {place} exists and {foreign}, so it is never replaced. "
-            "Choose another path, or remove it yourself."
-        )
-    if not overwrite:
-        raise JobRefusedError(
-            f"output.path: {place} holds an earlier output. "
-            "Pass --overwrite to replace it, or choose another path."
-        )
+        names = [name for name in objects.children() if not _NOT_CONTENT.fullmatch(name)]
+        if not names or (record := Record.find(objects, names[:_MOST_SEARCHED])):
+            return record if names else None
+        # A run that was killed as it began or was cleared away leaves only the record's folder.
+        if len(names) == 1 and all(
+            f"/{FOLDER}/" in x and is_half_written(x) for x in contents_of(objects)
+        ):
+            return None
+    except StoreError as error:
+        raise JobRefusedError(f"output.path: cannot look at {error}") from None
+    raise _never_replaced(objects, "was not made by gpubatch")
+
+
+def contents_of(objects: Objects) -> dict[str, Stat]:
+    listing = objects.listing().items()
+    return {key: x for key, x in listing if not _NOT_CONTENT.fullmatch(key.rpartition("/")[2])}
+
+
+def check_only_ours(objects: Objects, record: Record, listing: Mapping[str, Stat]) -> None:
+    folders = {"", *record.job["interpolated"], *record.job["copied"]}
+    for key, stat in listing.items():
+        folder, _, name = key.partition("/") if "/" in key else ("", "", key)
+        is_ours = folder in folders and _OWN_NAME.fullmatch(name)
+        if stat.target or not is_ours:
+            what = "a link that gpubatch did not make" if is_ours else "not written by gpubatch"
+            raise _never_replaced(objects, f"holds '{key}', {what}")
+
+
+def is_computed_chunk(record: Record, key: str) -> bool:
+    folder, _, name = key.partition("/")
+    return folder in record.job["interpolated"] and bool(re.fullmatch(_CHUNK, name))
+
+
+def is_half_written(key: str) -> bool:
+    is_ours = any(map(_OWN_NAME.fullmatch, (key, key.partition("/")[2])))
+    return key.endswith(UNFINISHED) and is_ours
+
+
+def _never_replaced(objects: Objects, why: str) -> JobRefusedError:
+    return JobRefusedError(
+        f"output.path: {objects.place} exists and {why}, so it is never replaced. "
+        "Choose another path, or remove it yourself."
+    )
 
 
 def local_stand_in(place: Place) -> Path:
@@ -46,97 +84,32 @@ def local_stand_in(place: Place) -> Path:
     return Path.cwd() / Path(str(place)).name if place.is_remote else Path(place.path)
 
 
-@contextmanager
-def workshop_beside(path: Path) -> Iterator[Path]:
-    """A folder on the output's file system for unfinished work, removed afterwards."""
-    folder = path.with_name(f"{path.name}.partial-{secrets.token_hex(4)}")
-    made = [parent for parent in folder.parents if not parent.exists()]
-    try:
-        folder.mkdir(parents=True)
-    except OSError as error:
-        raise JobRefusedError(
-            f"output.path: cannot write in {path.parent}: {error.strerror}"
-        ) from None
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        for parent in made:
-            if not any(parent.iterdir()):
-                parent.rmdir()
+def workshop_path(place: Place, token: str) -> Path:
+    beside = local_stand_in(place)
+    return beside.with_name(f"{beside.name}.run-{token}")
 
 
 @contextmanager
-def draft_of(
-    place: Place, workshop: Path, arrays: list[str], *, overwrite: bool
-) -> Iterator[Place]:
-    """Where to write the output. It is published if the block ends well, and otherwise removed."""
-    if not place.is_remote:
-        draft = Place(str(workshop / "output"), {})
-        _mark_as_ours(draft, arrays)
-        yield draft
-        _publish(Path(draft.path), Path(place.path), overwrite=overwrite)
-        return
-    # An object store cannot rename, so an earlier output must go first.
-    check_destination(place, (), overwrite=overwrite)
-    _remove(place)
+def occupying(place: Place) -> Iterator[tuple[Claim, Path]]:
+    """A claim on the output, and a folder for the run's own files. Both go when it ends."""
+    beside = local_stand_in(place)
+    made = [folder for folder in (beside, *beside.parents) if not folder.exists()]
     try:
-        _mark_as_ours(place, arrays)
-        yield place
-    except BaseException:
-        with suppress(Exception):
-            _remove(place)
-        raise
-
-
-def _remove(place: Place) -> None:
-    filesystem, path = place.filesystem()
-    found = filesystem.find(path)
-    # Metadata first, so that what an interrupt leaves does not open; and the marker last.
-    stage = {MARKER: 2, **dict.fromkeys(METADATA, 0)}
-    for number in range(3):
-        if files := [file for file in found if stage.get(Path(file).name, 1) == number]:
-            filesystem.rm(files)
-
-
-def _mark_as_ours(place: Place, arrays: list[str]) -> None:
-    """List a store's arrays.
-
-    Not in an attribute, which tools copy to what they derive. In an array's folder, because Zarr
-    warns about a stray file in a group's.
-    """
-    filesystem, path = place.filesystem()
-    if not place.is_remote:
-        filesystem.makedirs(f"{path}/{arrays[0]}")
-    filesystem.pipe_file(f"{path}/{arrays[0]}/{MARKER}", json.dumps(arrays).encode())
-
-
-def _publish(finished: Path, path: Path, *, overwrite: bool) -> None:
-    """Move a finished store out of the workshop. What it replaces goes with the workshop."""
-    try:
-        check_destination(Place(str(path), {}), (), overwrite=overwrite)
-    except JobRefusedError:
-        kept = finished.rename(path.with_name(f"{path.name}.finished-{secrets.token_hex(4)}"))
-        raise JobFailedError(
-            f"something else wrote to {path} during the run, and was left alone. "
-            f"This job's output is in {kept}."
-        ) from None
-    replaced = finished.with_name("replaced")
-    try:
-        if path.exists():
-            path.rename(replaced)
-        finished.rename(path)
+        with claiming(objects_at(place)) as claim:
+            for token in claim.taken_from:
+                shutil.rmtree(workshop_path(place, token), ignore_errors=True)
+            workshop = workshop_path(place, claim.token)
+            try:
+                workshop.mkdir()
+            except OSError as error:
+                raise JobRefusedError(
+                    f"output.path: cannot write in {beside.parent}: {error.strerror}"
+                ) from None
+            try:
+                yield claim, workshop
+            finally:
+                shutil.rmtree(workshop, ignore_errors=True)
     finally:
-        if replaced.exists() and not path.exists():
-            replaced.rename(path)
-
-
-def _why_not_ours(place: Place, entries: list[str]) -> str | None:
-    filesystem, _ = place.filesystem()
-    for entry in entries:
-        with suppress(OSError, ValueError, TypeError):
-            ours = {"zarr.json", *json.loads(filesystem.cat_file(f"{entry}/{MARKER}"))}
-            names = sorted(Path(entry).name for entry in entries)
-            added = [name for name in names if name not in ours and not name.startswith(".")]
-            return f"holds '{added[0]}', which gpubatch did not write" if added else None
-    return "was not made by gpubatch"
+        for folder in made:
+            with suppress(OSError):
+                folder.rmdir()

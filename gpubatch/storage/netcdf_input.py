@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from gpubatch.job.fields import public
 from gpubatch.labels.arrays import slab_chunks
 from gpubatch.labels.joining import join
 from gpubatch.labels.variable import Dataset, Variable
@@ -20,13 +21,14 @@ _AS_STORED = dict.fromkeys(
 
 
 class _Stored:
-    def __init__(self, variable: xr.Variable) -> None:
+    def __init__(self, variable: xr.Variable, place: Place) -> None:
+        self._place = place
         self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
         chunks = variable.encoding.get("chunksizes") or slab_chunks(self.shape, self.dtype.itemsize)
         self.chunks = tuple(chunks[: len(self.shape)])
 
     def __getitem__(self, region: Region) -> NDArray[Any]:
-        return self._variable[region].values
+        return self._place.attempt("", lambda: self._variable[region].values)
 
 
 def open_netcdf(place: Place, *, is_glob: bool) -> Dataset:
@@ -37,17 +39,18 @@ def open_netcdf(place: Place, *, is_glob: bool) -> Dataset:
         path: fsspec.core.OpenFile(filesystem, path).open() if place.is_remote else path
         for path in paths
     }
-    return join({path: _open_one(file) for path, file in files.items()})
+    homes = {path: place if place.is_remote else Place(path, {}) for path in paths}
+    return join({public(path): _open_one(files[path], homes[path]) for path in paths})
 
 
-def _open_one(file: Any) -> Dataset:
+def _open_one(file: Any, place: Place) -> Dataset:
     options: dict[str, Any] = {**_AS_STORED, "engine": "netcdf4" if isinstance(file, str) else None}
     opened = xr.open_dataset(file, cache=False, create_default_indexes=False, **options)
     variables = {
         str(name): Variable(
             str(name),
             tuple(map(str, x.dims)),
-            _text(x.values) if x.dtype.kind in "OSU" else _Stored(x),
+            _text(x.values) if x.dtype.kind in "OSU" else _Stored(x, place),
             _plain(x.attrs),
         )
         for name, x in opened.variables.items()

@@ -31,7 +31,7 @@ def open_npy(place: Place) -> Dataset:
         raise ValueError(f"it is too short for its shape, {shape}")
     step = -1 if fortran else 1
     edges = regular_edges(shape, slab_chunks(shape[::step], dtype.itemsize)[::step])
-    fetch = partial(_fetch, filesystem, path, start, dtype, "F" if fortran else "C", edges)
+    fetch = partial(_fetch, place, start, dtype, "F" if fortran else "C", edges)
     values = Variable(
         LONE_ARRAY, numbered_dims(len(shape)), Mosaic(edges, dtype, fetch), named=False
     )
@@ -39,8 +39,7 @@ def open_npy(place: Place) -> Dataset:
 
 
 def _fetch(
-    filesystem: Any,
-    path: str,
+    place: Place,
     start: int,
     dtype: Any,
     order: Any,
@@ -53,5 +52,6 @@ def _fetch(
         int(along[number + 1] - along[number]) for along, number in zip(edges, index, strict=True)
     ]
     start += dtype.itemsize * int(np.ravel_multi_index(corner, [x[-1] for x in edges], order=order))
-    stored = filesystem.cat_file(path, start=start, end=start + math.prod(slab) * dtype.itemsize)
+    (filesystem, path), end = place.filesystem(), start + math.prod(slab) * dtype.itemsize
+    stored = place.attempt("", lambda: filesystem.cat_file(path, start=start, end=end))
     return np.frombuffer(stored, dtype).reshape(slab, order=order)[region]

@@ -1,24 +1,26 @@
-"""Lays out a Zarr group that xarray opens. Its metadata is written last, so a part never opens."""
+"""Lays out a Zarr group that xarray opens, and encodes its objects. It stores nothing."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numcodecs
 import numpy as np
 import zarr
-from zarr.abc.store import Store
+from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, ZstdCodec
-from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath
 
 from gpubatch.kernels.geometry import Shape
 from gpubatch.kernels.methods import DType
-from gpubatch.labels.arrays import slab_chunks
+from gpubatch.labels.arrays import pieces, regular_edges, slab_chunks, whole
 from gpubatch.labels.variable import Variable
-from gpubatch.planning.blocks import block_indices, block_region
+from gpubatch.planning.blocks import Region
 from gpubatch.storage.fill_values import encode_fill
 from gpubatch.storage.zarr_input import V2_DIMS
+
+# In the order of writing: a Zarr v2 array or group opens only once its attributes are there.
+METADATA = (".zattrs", ".zmetadata", ".zarray", ".zgroup", "zarr.json")
 
 _COMPRESSORS: dict[str, dict[int, Any]] = {
     "lz4": {
@@ -38,20 +40,54 @@ class Header(NamedTuple):
     attrs: Mapping[str, Any]
 
 
+class OutputArray:
+    """Its unit is what one stored object holds: a shard, or else a chunk."""
+
+    def __init__(self, outline: Any, compressor: Any) -> None:
+        self.name, self.shape, self.dtype = outline.path, outline.shape, outline.dtype
+        self.chunks, self.unit = outline.chunks, outline.shards or outline.chunks
+        self._metadata, self._compressor = outline.metadata, compressor
+        self._is_plain = self.dtype.kind in "biufc" and not outline.shards
+        self._edges = regular_edges(self.shape, self.unit)
+
+    def objects(self, region: Region | None = None) -> Iterator[tuple[str, Region]]:
+        """The key and the region of each, in C order."""
+        for index, piece in pieces(whole(self.shape) if region is None else region, self._edges):
+            yield f"{self.name}/{self._metadata.encode_chunk_key(index)}", piece
+
+    def encode(self, values: NDArray[Any]) -> bytes:
+        if not self._is_plain:
+            return self._encode_with_zarr(values)
+        if values.shape != self.unit:
+            padded = np.zeros(self.unit, self.dtype)
+            # With the fill value, which is what shows if the array is ever enlarged.
+            padded[...] = 0 if self._metadata.fill_value is None else self._metadata.fill_value
+            padded[whole(values.shape)], values = values, padded
+        flat = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1)
+        return bytes(self._compressor.encode(flat)) if self._compressor else flat.tobytes()
+
+    def _encode_with_zarr(self, values: NDArray[Any]) -> bytes:
+        held: dict[str, Any] = {}
+        config: Any = {"write_empty_chunks": True}
+        array = zarr.Array(zarr.AsyncArray(self._metadata, StorePath(MemoryStore(held)), config))
+        array[whole(values.shape)] = values
+        (stored,) = held.values()
+        return bytes(stored.to_bytes())
+
+
 class OutputGroup:
-    def __init__(
-        self, store: Store, attrs: Mapping[str, Any], version: int = 3, compressor: str = "lz4"
-    ) -> None:
-        self._store, self._compressor = store, _COMPRESSORS[compressor][version]
+    def __init__(self, attrs: Mapping[str, Any], version: int = 3, compressor: str = "lz4") -> None:
+        self.arrays: dict[str, OutputArray] = {}
+        self._compressors = _COMPRESSORS[compressor]
         self._version: Literal[2, 3] = 2 if version == 2 else 3
+        self._copied: list[Variable] = []
         self._documents: dict[str, Any] = {}
         self._skeleton = MemoryStore(self._documents)
         self._group = zarr.create_group(
             self._skeleton, zarr_format=self._version, attributes=dict(attrs)
         )
 
-    def create(self, header: Header, chunks: Shape, shards: Shape | None = None) -> Any:
-        """An array whose chunks go to the store, and whose metadata waits for `finish`."""
+    def create(self, header: Header, chunks: Shape, shards: Shape | None = None) -> None:
         name, dims, shape, dtype, attrs = header
         attrs, fill = dict(attrs), np.nan if dtype.kind in "fc" else None
         if self._version == 2:
@@ -69,27 +105,34 @@ class OutputGroup:
                 dimension_names=dims if self._version == 3 else None,
                 attributes=attrs,
                 fill_value=fill,
-                compressors=self._compressor,
+                compressors=self._compressors[self._version],
             )
-        # Looking for a chunk that holds only fill costs more than compressing it.
-        config: Any = {"write_empty_chunks": True}
-        return zarr.Array(zarr.AsyncArray(outline.metadata, StorePath(self._store, name), config))
+        self.arrays[name] = OutputArray(outline, self._compressors[2])
 
     def copy(self, variable: Variable, chunks: Shape | None = None) -> None:
-        """Write a variable as it is stored, a chunk at a time."""
+        """Add a variable as it is stored."""
         shape, dtype = variable.shape, variable.data.dtype
         dtype = dtype.newbyteorder("=") if variable.is_numeric else dtype
-        chunks = chunks or slab_chunks(shape, dtype.itemsize)
-        array = self.create(
-            Header(variable.name, variable.dims, shape, dtype, variable.attrs), chunks
-        )
-        for index in block_indices(shape, chunks):
-            region = block_region(shape, chunks, index)
-            array[region] = np.asarray(variable.data[region])
+        header = Header(variable.name, variable.dims, shape, dtype, variable.attrs)
+        self.create(header, chunks or slab_chunks(shape, dtype.itemsize))
+        self._copied.append(variable)
 
-    def finish(self) -> None:
+    def copied_chunks(self, but: Mapping[str, Any] = {}) -> Iterator[tuple[str, bytes]]:
+        for variable in self._copied:
+            array = self.arrays[variable.name]
+            for key, region in array.objects():
+                if key not in but:
+                    yield key, array.encode(np.asarray(variable.data[region]))
+
+    def documents(self) -> dict[str, bytes]:
+        """The metadata, in the order in which to write it."""
         # xarray warns about a store without consolidated metadata, and Zarr about one with it.
         with warnings.catch_warnings(action="ignore", category=Warning):
             zarr.consolidate_metadata(self._skeleton)
-        for key in sorted(self._documents, key=lambda key: "/" not in key):
-            sync(self._store.set(key, self._documents[key]))
+        return {key: self._documents[key].to_bytes() for key in metadata_in(self._documents)}
+
+
+def metadata_in(keys: Mapping[str, Any]) -> list[str]:
+    """In the order of writing, which ends with the group's."""
+    found = [key for key in keys if key.rpartition("/")[2] in METADATA]
+    return sorted(found, key=lambda key: ("/" not in key, METADATA.index(key.rpartition("/")[2])))

@@ -3,16 +3,17 @@
 import math
 from typing import Any
 
-import zarr
 from numpy.typing import NDArray
-from zarr.core.buffer.cpu import NDBuffer
 
 from gpubatch.labels.arrays import cut, pieces, shifted
 from gpubatch.labels.variable import Variable
 from gpubatch.planning.blocks import Region
+from gpubatch.storage.chunks import ChunkedArray, Scratch
 
 
-def read_into(variable: Variable, region: Region, out: NDArray[Any], group_bytes: float) -> None:
+def read_into(
+    variable: Variable, region: Region, out: NDArray[Any], group_bytes: float, scratch: Scratch
+) -> None:
     """Decodes stored chunks together only up to `group_bytes`, however thin a slice is wanted.
 
     A reused buffer saves a fresh one's page faults, and a pinned one saves a copy.
@@ -27,7 +28,7 @@ def read_into(variable: Variable, region: Region, out: NDArray[Any], group_bytes
     for _, piece in pieces(region, tuple(reversed(groups))):
         within: Any = (*shifted(piece, [part.start for part in region]), ...)
         target = out[within]
-        if isinstance(variable.data, zarr.Array):
-            variable.data.get_basic_selection(piece, out=NDBuffer.from_numpy_array(target))
+        if isinstance(variable.data, ChunkedArray):
+            variable.data.read_into(piece, target, scratch)
         else:
             target[...] = variable.data[piece]

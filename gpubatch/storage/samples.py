@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from zarr.abc.store import Store
 
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.labels.variable import Variable
@@ -24,7 +23,7 @@ def _zigzag(x: Any, half_period: int) -> Any:
     return 2 * np.abs(x / half_period % 2 - 1) - 1
 
 
-def write_sample(name: str, store: Store) -> None:
+def sample_objects(name: str) -> dict[str, bytes]:
     if name != "ridges":
         raise JobRefusedError(
             f"input.path: there is no sample '{name}'. {suggest(name, ['ridges'])}"
@@ -34,10 +33,10 @@ def write_sample(name: str, store: Store) -> None:
         "latitude": (np.arange(-90.0, 91), "degrees_north"),
         "longitude": (np.arange(0.0, 361), "degrees_east"),
     }
-    output = OutputGroup(store, {"title": "Generated sample: ridges"})
+    output = OutputGroup({"title": "Generated sample: ridges"})
     for dim, (labels, units) in coordinates.items():
         output.copy(Variable(dim, (dim,), labels, {"units": units}))
     values = ridges(*np.ix_(*(labels for labels, _ in coordinates.values()))).astype(np.float32)
     temperature = Variable("temperature", tuple(coordinates), values, {"units": "K"})
     output.copy(temperature, chunks=(4, *values.shape[1:]))
-    output.finish()
+    return dict(output.copied_chunks()) | output.documents()

@@ -3,8 +3,7 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable
 from typing import Any
 
 from gpubatch.timing.statistic import Statistic
@@ -48,7 +47,6 @@ class Ledger:
         self._started = time.monotonic()
         self._first_done = self._ended = self._started
         self._workers: dict[str, _Worker] = {}
-        self._missing: dict[str, list[int]] = {}
 
     def add_block(self, worker: str, device: str, laps: Iterable[tuple[str, float, int]]) -> None:
         if worker not in self._workers:
@@ -59,13 +57,6 @@ class Ledger:
         if not self._done:
             self._first_done = time.monotonic()
         self._done += 1
-
-    def add_missing(self, counts: Mapping[str, Sequence[int]]) -> None:
-        """Outputs with no value, by variable and cause."""
-        for name, more in counts.items():
-            self._missing[name] = [
-                a + b for a, b in zip_longest(self._missing.get(name, ()), more, fillvalue=0)
-            ]
 
     def lose_worker(self, worker: str) -> None:
         if self.running and worker in self._workers:
@@ -95,7 +86,6 @@ class Ledger:
         return {
             "label": self.label,
             "progress": self._progress(),
-            "missing": dict(self._missing),
             "workers": workers,
             "all_workers": _as_dict(overall),
             "bound_by": bound and {"stage": bound, "share": busy[bound] / sum(busy.values())},

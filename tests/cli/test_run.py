@@ -1,7 +1,5 @@
 import json
 import re
-import signal
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,7 +11,6 @@ from tests.helpers import (
     ROOT,
     assert_to_rounding,
     climate,
-    command,
     gpubatch_cli,
     job_for,
     load,
@@ -46,7 +43,9 @@ def test_the_shipped_job_gives_the_exact_answer(tmp_path):
 def test_json_is_alone_on_standard_output(tmp_path):
     job = write_job(tmp_path, job_for(tmp_path, climate()))
     assert json.loads(invoke("run", job, "--json").stdout)["device"] == "cpu"
-    again = invoke("run", job, "--json")
+    finished = invoke("run", job)
+    assert (finished.exit_code, "already finished" in finished.stdout) == (0, True)
+    again = invoke("run", job, "--json", "--set=method=cubic")
     assert again.exit_code == 2
     assert "--overwrite" in json.loads(again.stdout)["error"]
     assert invoke("run", job, "--overwrite").exit_code == 0
@@ -72,26 +71,3 @@ def test_a_failure_while_running_gets_status_1(tmp_path):
 def test_names_are_printed_as_text(tmp_path):
     job = write_job(tmp_path, job_for(tmp_path, climate().rename(t="[bold]t:smile:")))
     assert "[bold]t:smile:" in invoke("run", job).stdout
-
-
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_leaves_nothing(tmp_path, sent):
-    settings = [
-        f"output.path={tmp_path}/out.zarr",
-        "axes.latitude.to.step=0.02",
-        "cluster.device=cpu",
-    ]
-    run = command("run", ROOT / "configs/job.yaml", *(f"--set={setting}" for setting in settings))
-    with subprocess.Popen(
-        run,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        while not any(tmp_path.glob("*/output/temperature/c")):
-            assert process.poll() is None
-        process.send_signal(sent)
-        errors = process.stderr.read()
-    assert process.returncode == 130
-    assert "Traceback" not in errors
-    assert not any(tmp_path.iterdir())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -102,8 +103,11 @@ def test_values_reach_the_command_as_text(tmp_path):
     keys = dict.fromkeys(("queue", "account", "interface"), hostile)
     options = {"python": "echo", "local_directory": hostile}
     for script in dry_run(folder, kind="pbs", walltime="1h", options=options, **keys).values():
+        for name in re.findall(r"\.out\.zarr\.[\w-]+\.yaml", script):
+            (folder / name).touch()  # the copy of the job, which the driver takes
         printed = subprocess.check_output(["bash"], input=script, cwd=tmp_path, text=True)
-        assert str(folder) in printed
+        assert str(folder) in printed or "gpubatch run /dev/fd/3" in printed
+        assert not list(folder.glob(".*.yaml"))
     assert not (tmp_path / "hit").exists()
 
 

@@ -75,14 +75,14 @@ def queue_job(folder, **cluster):
 
 def check_output(folder):
     assert_to_rounding(load(folder / "out.zarr").v.values, gpubatch.approx1(VALUES, POSITIONS))
-    assert not list(folder.glob("*.partial-*"))
+    assert not list(folder.glob("*.run-*"))
 
 
 def test_run_replaces_a_worker_that_is_cancelled_midway(slurm, folder):
     run = command("run", queue_job(folder, setup="echo set up $((6 * 7))"), "--json")
     with background(run, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as driver:
         wait_until(
-            lambda: len(list(folder.glob("*/output/v/c/*"))) > 20 or driver.poll() is not None
+            lambda: len(list(folder.glob("out.zarr/v/c/*"))) > 20 or driver.poll() is not None
         )
         driver.send_signal(signal.SIGSTOP)  # so that the job cannot finish while it is looked at
         (keys,) = folder.glob("*/keys")
@@ -132,6 +132,21 @@ def test_submit_queues_the_driver_and_gpu_workers(slurm, cupy_module, folder):
     assert "STANDIN" not in (folder / "report.html").read_text()
 
 
+def test_a_queued_driver_that_is_ended_is_resumed_by_submitting_again(slurm, folder):
+    job = queue_job(folder)
+    first = json.loads(gpubatch_cli("submit", job, "--json", "--overwrite").stdout)
+    wait_until(lambda: len(list(folder.glob("out.zarr/v/.gpubatch/chunks-*"))) > 3, 200)
+    subprocess.run(["scancel", first["job_id"]], check=True)  # the signals of a wall time
+    wait_until(lambda: not jobs(), 100)
+    assert "again to resume" in Path(first["log"]).read_text()
+
+    second = json.loads(gpubatch_cli("submit", job, "--json", "--overwrite").stdout)
+    wait_until(lambda: not jobs(), 200)
+    assert "Resumed: " in Path(second["log"]).read_text()
+    check_output(folder)
+    assert not list(folder.glob(".*.yaml"))
+
+
 def test_workers_that_cannot_start_end_the_run_with_their_log(slurm, folder):
     result = gpubatch_cli(
         "run", queue_job(folder, workers=3, setup=["echo no such module", "exit 1"])
@@ -157,4 +172,4 @@ def test_an_interrupt_leaves_no_job_queued(slurm, folder, sent):
         driver.send_signal(sent)
         assert driver.wait(60) == 130
     assert not jobs()
-    assert not list(folder.glob("*.partial-*"))
+    assert not list(folder.glob("*.run-*"))

@@ -10,7 +10,6 @@ import xarray as xr
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from zarr.storage import LocalStore
 
 import gpubatch
 from gpubatch.execution.computing import Computer
@@ -21,6 +20,7 @@ from gpubatch.job.loading import load_job
 from gpubatch.labels.contents import resolve_contents
 from gpubatch.labels.variable import Dataset, Variable
 from gpubatch.planning.workload import Limits
+from gpubatch.storage.objects import Files
 from tests.helpers import (
     assert_same_bits,
     assert_to_rounding,
@@ -142,22 +142,13 @@ def test_memory_limits_and_worker_counts_give_the_same_bits(tmp_path, rng):
 
 @pytest.fixture
 def chunks_read(monkeypatch):
-    keys, get = [], LocalStore.get
+    keys, read = [], Files.read_into
 
-    async def spy(self, key, *arguments, **options):
+    def spy(self, key, take):
         keys.extend([key] * key.startswith("v/c/"))
-        return await get(self, key, *arguments, **options)
+        return read(self, key, take)
 
-    monkeypatch.setattr(LocalStore, "get", spy)
-    if hasattr(LocalStore, "get_sync"):
-        get_sync = LocalStore.get_sync
-        monkeypatch.setattr(
-            LocalStore,
-            "get_sync",
-            lambda self, key, **x: (
-                keys.extend([key] * key.startswith("v/c/")) or get_sync(self, key, **x)
-            ),
-        )
+    monkeypatch.setattr(Files, "read_into", spy)
     return keys
 
 

@@ -14,6 +14,9 @@ method: linear
 axes:
   x: {to: [0.001, 10]}
 """
+NESTED_ALIASES = "a0: &a0 [1, 1]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)
+)
 
 
 @pytest.fixture
@@ -34,6 +37,10 @@ def load(tmp_path):
         (CLEAN.replace("linear", "Linear"), "utf-8"),
         (CLEAN.replace("0.001, 10", "1e-3, 010"), "utf-8"),
         (CLEAN + "cluster:\n", "utf-8"),
+        (
+            CLEAN.replace("input: {", "input: &in {").replace("output: {", "output: {<<: *in, "),
+            "utf-8",
+        ),
     ],
 )
 def test_files_as_people_type_them(load, text, encoding):
@@ -98,6 +105,10 @@ def test_a_mistake_gets_the_key_the_value_and_the_remedy(load, setting, message)
         ("", "expected keys"),
         (CLEAN + "method: cubic", "line 6: the key 'method' is given twice"),
         (CLEAN + "\tfoo: 1", "line 6"),
+        pytest.param(CLEAN + NESTED_ALIASES, "at most 1,000,000 values", id="aliases"),
+        (CLEAN + "off_grid: &it [*it]", "at most 1,000,000 values"),
+        pytest.param(CLEAN + "off_grid: " + "[" * 2000, "nested too deeply", id="depth"),
+        pytest.param(CLEAN + "#" * 2**23, "over 8 MiB", id="length"),
         (
             CLEAN + "off_grid: !!python/object/apply:os.getcwd []",
             "off_grid: a list is not a number",

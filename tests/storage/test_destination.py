@@ -1,10 +1,9 @@
+import shutil
+
 import pytest
 
 import gpubatch
-from gpubatch.cluster.session import Observer
-from gpubatch.errors import JobFailedError, JobRefusedError
-from gpubatch.job.loading import load_job
-from gpubatch.runner import run_job
+from gpubatch.errors import JobRefusedError
 from tests.helpers import climate, job_for, load, save
 
 
@@ -17,22 +16,17 @@ def job(tmp_path):
     return job_for(tmp_path, climate())
 
 
-def test_an_output_is_replaced_only_when_asked_and_only_by_a_finished_one(tmp_path, job):
+def test_an_output_is_replaced_only_when_asked_and_after_the_checks(tmp_path, job):
     gpubatch.run(job)
-    job["axes"] = {"lat": {"to": [30]}}
     earlier = contents(tmp_path / "out.zarr")
-    with pytest.raises(JobRefusedError, match="--overwrite"):
-        gpubatch.run(job)
-
-    chunk = tmp_path / "in.zarr/t/c/0/0/0"
-    whole = chunk.read_bytes()
-    chunk.write_bytes(b"torn")
-    with pytest.raises(JobFailedError):
-        gpubatch.run(job, overwrite=True)
+    with pytest.raises(JobRefusedError, match=r"differs in axes\.lat\.to.*--overwrite"):
+        gpubatch.run(job | {"axes": {"lat": {"to": [30]}}})
+    for mistake in ({"axes": {"lat": {"to": [99]}}}, {"cluster": {"memory": "1B"}}):
+        with pytest.raises(JobRefusedError, match=r"off the grid|smallest block"):
+            gpubatch.run(job | mistake, overwrite=True)
     assert contents(tmp_path / "out.zarr") == earlier
 
-    chunk.write_bytes(whole)
-    gpubatch.run(job, overwrite=True)
+    gpubatch.run(job | {"axes": {"lat": {"to": [30]}}}, overwrite=True)
     assert load(tmp_path / "out.zarr").sizes["lat"] == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.zarr", "out.zarr"]
 
@@ -52,11 +46,34 @@ def test_nothing_else_is_ever_replaced(tmp_path, job, target):
     assert contents(tmp_path) == before
 
 
-def test_an_output_that_was_added_to_is_not_replaced(tmp_path, job):
+@pytest.mark.parametrize("added", ["notes.txt", "t/notes.txt", ".git/HEAD", "u/zarr.json"])
+def test_an_output_that_was_added_to_is_not_replaced(tmp_path, job, added):
     gpubatch.run(job)
-    (tmp_path / "out.zarr/notes.txt").write_text("mine")
-    with pytest.raises(JobRefusedError, match=r"notes\.txt"):
+    (path := tmp_path / "out.zarr" / added).parent.mkdir(exist_ok=True)
+    path.write_text("mine")
+    with pytest.raises(JobRefusedError, match=added):
         gpubatch.run(job, overwrite=True)
+    assert gpubatch.run(job)["already_finished"]
+
+
+def test_nothing_is_removed_through_a_link_in_the_output(tmp_path, job):
+    gpubatch.run(job)
+    (tmp_path / "out.zarr/t/c").rename(tmp_path / "moved")
+    (tmp_path / "out.zarr/t/c").symlink_to(tmp_path / "moved")
+    with pytest.raises(JobRefusedError, match="a link"):
+        gpubatch.run(job, overwrite=True)
+    assert contents(tmp_path / "moved")
+
+
+def test_an_output_that_an_input_links_into_is_not_replaced(tmp_path, job):
+    gpubatch.run(job)
+    shutil.copytree(tmp_path / "out.zarr", view := tmp_path / "view.zarr")
+    shutil.rmtree(view / "t/c")
+    (view / "t/c").symlink_to(tmp_path / "out.zarr/t/c")
+    before = contents(tmp_path / "out.zarr")
+    with pytest.raises(JobRefusedError, match="overlaps the input"):
+        gpubatch.run(job | {"input": {"path": view}}, overwrite=True)
+    assert contents(tmp_path / "out.zarr") == before
 
 
 def test_a_store_derived_from_an_output_is_not_replaced(tmp_path, job):
@@ -64,15 +81,3 @@ def test_a_store_derived_from_an_output_is_not_replaced(tmp_path, job):
     job["output"]["path"] = save(derived.assign(t=derived.t + 1), tmp_path / "derived.zarr")
     with pytest.raises(JobRefusedError, match="not made by gpubatch"):
         gpubatch.run(job, overwrite=True)
-
-
-def test_both_survive_when_something_takes_the_path_during_a_run(tmp_path, job):
-    class Intruder(Observer):
-        def advanced(self, blocks):
-            assert not (tmp_path / "out.zarr").exists()
-            (tmp_path / "out.zarr").write_text("mine")
-
-    with pytest.raises(JobFailedError, match="left alone"):
-        run_job(load_job(job), Intruder())
-    assert (tmp_path / "out.zarr").read_text() == "mine"
-    assert load(*tmp_path.glob("out.zarr.finished-*")).t.notnull().all()

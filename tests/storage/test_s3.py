@@ -1,45 +1,23 @@
 """URLs, against an S3 server on loopback."""
 
 import json
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import gpubatch
-from gpubatch.cluster.session import Observer
-from gpubatch.errors import JobFailedError, JobRefusedError
-from gpubatch.job.loading import load_job
-from gpubatch.runner import run_job
-from tests.cluster.slurm import background, free_port, wait_until
+from gpubatch.errors import JobRefusedError
 from tests.helpers import REGRID, assert_same_bits, climate, save
+from tests.s3 import SECRET
 
 s3fs = pytest.importorskip("s3fs")
 pytestmark = pytest.mark.xdist_group("s3")
 
-SECRET = "1234secret"
 
-
-@pytest.fixture(scope="module")
-def options():
-    port = free_port()
-    server = [sys.executable, "-u", "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with background(server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        wait_until(lambda: is_listening(port))
-        yield {
-            "key": "test",
-            "secret": SECRET,
-            "endpoint_url": f"http://127.0.0.1:{port}",
-            "client_kwargs": {"region_name": "eu-west-1"},
-        }
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+@pytest.fixture
+def options(s3_options):
+    return s3_options
 
 
 @pytest.fixture
@@ -86,6 +64,7 @@ def test_netcdf_and_npy(bucket, options, tmp_path):
         climate().isel(time=slice(half, half + 3)).to_netcdf(tmp_path / f"{half}.nc")
         bucket.put(str(tmp_path / f"{half}.nc"), f"data/{half}.nc")
     gpubatch.run(job(options, "*.nc", workers=2))
+    assert gpubatch.run(job(options, "*.nc"))["already_finished"]
     xr.testing.assert_identical(read(options).t, gpubatch.interp(climate(), REGRID).t)
 
     np.save(tmp_path / "in.npy", climate().t.values)
@@ -100,22 +79,9 @@ def test_netcdf_and_npy(bucket, options, tmp_path):
 def test_only_our_own_output_is_replaced_and_only_when_asked(bucket, options):
     gpubatch.run(job(options))
     with pytest.raises(JobRefusedError, match="--overwrite"):
-        gpubatch.run(job(options))
+        gpubatch.run(job(options, axes={"lat": {"to": [30]}}))
     bucket.pipe("data/notes/a.txt", b"mine")
     for target in ("notes", "notes/a.txt", "in.zarr", ""):
         with pytest.raises(JobRefusedError, match=r"never replaced|overlaps"):
             gpubatch.run(job(options, target=target), overwrite=True)
     assert bucket.cat("data/notes/a.txt") == b"mine"
-
-
-def test_an_unfinished_output_has_no_metadata_and_a_failed_one_is_removed(bucket, options):
-    class Watcher(Observer):
-        def advanced(self, blocks):
-            written = bucket.find("data/out.zarr")
-            assert any("/t/c/" in key for key in written)
-            assert not any(key.endswith("zarr.json") for key in written)
-            raise JobFailedError("stopped")
-
-    with pytest.raises(JobFailedError, match="stopped"):
-        run_job(load_job(job(options)), Watcher())
-    assert not bucket.find("data/out.zarr")

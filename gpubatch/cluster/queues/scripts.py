@@ -49,7 +49,9 @@ def worker_script(settings: Cluster, name: str, log: Path, scheduler: str, keys:
     return _script(settings, request, [_MALLOC], command)
 
 
-def driver_script(settings: Cluster, log: Path, arguments: list[str], tunnel: list[str]) -> str:
+def driver_script(
+    settings: Cluster, log: Path, job: Path, arguments: list[str], tunnel: list[str]
+) -> str:
     """`tunnel` is the SSH command that reaches the dashboard, less the node's name."""
     driver, usual = settings.driver, _request(settings, log)
     request = usual._replace(
@@ -60,8 +62,9 @@ def driver_script(settings: Cluster, log: Path, arguments: list[str], tunnel: li
     # The options that size a job describe workers.
     options = {key: value for key, value in settings.options.items() if key in _COMMON_OPTIONS}
     announce = f'echo Tunnel to the dashboard: {_quoted(tunnel)} "$(hostname)"'
-    command = ["gpubatch", "run", *arguments]
-    return _script(settings.model_copy(update={"options": options}), request, [announce], command)
+    lines = [announce, f"exec 3< {_quoted([str(job)])} && rm {_quoted([str(job)])}"]
+    command = ["gpubatch", "run", "/dev/fd/3", *arguments]
+    return _script(settings.model_copy(update={"options": options}), request, lines, command)
 
 
 def _worker_size(settings: Cluster) -> tuple[int, int]:
