@@ -5,10 +5,16 @@ from typing import Annotated
 
 import typer
 
+from gpubatch import __version__
 from gpubatch.cli.bench import bench
 from gpubatch.cli.outcome import AsJson, print_json, reporting_errors
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich's help loads a Markdown parser and a syntax highlighter
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file (YAML).")]
 Settings = Annotated[
@@ -21,9 +27,49 @@ Report = Annotated[
 ]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gpubatch {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def main() -> None:
-    """Interpolate arrays too large for one machine, on GPUs or CPUs."""
+def main(
+    _version: Annotated[
+        bool | None,
+        typer.Option("--version", callback=_print_version, help="Show the version and exit."),
+    ] = None,  # Typer would import pydantic to check False, even for a command's --help
+) -> None:
+    """Interpolate arrays too large for one machine, on GPUs or CPUs.
+
+    To try it: gpubatch init sample:ridges && gpubatch run job.yaml
+    """
+
+
+@app.command()
+def init(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="INPUT", help="Zarr, NetCDF, a glob in quotes, .npy, a URL, or sample:ridges."
+        ),
+    ],
+    job_file: Annotated[
+        Path, typer.Option("--job", metavar="FILE", help="The job file to write.")
+    ] = Path("job.yaml"),
+    options: Annotated[
+        list[str] | None,
+        typer.Option("--storage-option", metavar="KEY=VALUE", help="For a URL, as in anon=true."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look at a data set, and write a job file for it."""
+    with reporting_errors(as_json):
+        from gpubatch.cli.started import print_started
+        from gpubatch.starter.creation import create_job
+
+        started = create_job(source, job_file, options or ())
+    (print_json if as_json else print_started)(started)
 
 
 @app.command()
@@ -88,8 +134,19 @@ def submit(
 
 
 @app.command()
+def schema(_as_json: AsJson = False) -> None:
+    """Print the JSON Schema of job files, for editors."""
+    from gpubatch.job.json_schema import job_schema
+
+    print_json(job_schema())
+
+
+@app.command()
 def keys(folder: Path, as_json: AsJson = False) -> None:
-    """Write new TLS keys, cert.pem and key.pem, for a cluster that you start yourself."""
+    """Write TLS keys for a cluster that you start yourself.
+
+    They are cert.pem and key.pem, in the given folder.
+    """
     with reporting_errors(as_json):
         from gpubatch.cluster.credentials import make_credentials
 

@@ -5,13 +5,14 @@ import numbers
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
@@ -24,9 +25,11 @@ SAMPLE_PREFIX = "sample:"
 
 
 class Section(BaseModel):
-    """A mapping with fixed keys."""
+    """A mapping with fixed keys. Editors show each key's docstring, through the JSON Schema."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -80,7 +83,12 @@ def one_of(*choices: str) -> BeforeValidator:
             raise ValueError(f"{brief(value)} is not valid. {suggest(word, choices)}")
         return word
 
-    return BeforeValidator(choose)
+    return BeforeValidator(choose, Literal[choices])
+
+
+def text_like(pattern: str) -> Any:
+    """For a validator's second argument, which tells the JSON Schema what may be typed."""
+    return Annotated[str, Field(pattern=pattern)]
 
 
 def is_url(path: str) -> bool:
@@ -124,7 +132,11 @@ def _byte_count(value: object) -> int:
     raise ValueError(f"{brief(value)} is not a size with a unit, such as 2GiB")
 
 
-ByteCount = Annotated[int, PlainValidator(_byte_count), PlainSerializer(lambda x: f"{x}B")]
+ByteCount = Annotated[
+    int, PlainValidator(_byte_count, text_like("[A-Za-z]$")), PlainSerializer(lambda x: f"{x}B")
+]
+NumberOrTime = float | text_like(r"^\d{4}-")
+TextOrLines = str | list[str]
 StorageOptions = Annotated[dict[str, Any], AfterValidator(_with_booleans)]
 Location = Annotated[
     str,

@@ -6,22 +6,29 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PlainValidator, PositiveInt, model_validator
+from pydantic import ConfigDict, PlainValidator, PositiveInt, model_validator
 
-from gpubatch.job.fields import Section, parse_finite
+from gpubatch.job.fields import NumberOrTime, Section, parse_finite, text_like
 from gpubatch.job.times import parse_duration, parse_time
 
 MAX_POSITIONS = 10**8
 _LANDS = Decimal("1e-9")  # of a step: near enough to `stop` to count as landing on it
-_End = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_finite(x))]
-_Step = Annotated[Any, PlainValidator(lambda x: parse_duration(x) or parse_finite(x))]
+_End = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_finite(x), NumberOrTime)]
+_Step = Annotated[
+    Any,
+    PlainValidator(
+        lambda x: parse_duration(x) or parse_finite(x), float | text_like(r"\d ?[A-Za-z]+$")
+    ),
+]
 
 
 class Spacing(Section):
     """Nodes, as many as the axis has."""
 
     start: _End
+    """The first node: a number, or a time such as 2020-01-31 18:00."""
     step: _Step
+    """From each node to the next: a number, or a duration such as 6h."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -36,10 +43,18 @@ class Spacing(Section):
 class Range(Section):
     """Of numbers, or of times, which only a calendar can turn into numbers."""
 
+    model_config = ConfigDict(
+        json_schema_extra={"oneOf": [{"required": ["step"]}, {"required": ["num"]}]}
+    )
+
     start: _End
+    """The first position: a number, or a time such as 2020-01-31 18:00."""
     stop: _End
+    """Included if a step lands on it, and never passed."""
     step: _Step = None
+    """From each position to the next: a number, or a duration such as 6h."""
     num: PositiveInt | None = None
+    """How many positions, both ends included; in place of `step`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -20,8 +20,10 @@ from gpubatch.job.cluster import Cluster
 from gpubatch.job.fields import (
     SAMPLE_PREFIX,
     Location,
+    NumberOrTime,
     Section,
     StorageOptions,
+    TextOrLines,
     brief,
     one_of,
     parse_number,
@@ -80,12 +82,18 @@ class Stored(Section):
     """A variable in another store, or a lone array."""
 
     path: Location
+    """The store that holds it, relative to the job file, or a URL."""
     variable: str | None = None
+    """Its name there. A lone array needs none."""
     storage_options: StorageOptions = Field(default_factory=dict)
+    """fsspec's settings for a URL."""
 
 
-_OffGrid = Annotated[float | str, PlainValidator(_off_grid)]
-_Label = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_number(x))]
+_OffGrid = Annotated[float | str, PlainValidator(_off_grid, float | Literal[("nan", *EDGE_RULES)])]
+_NumberOrNone = Annotated[
+    float | Literal["none"], PlainValidator(_number_or_none, float | Literal["none"])
+]
+_Label = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_number(x), NumberOrTime)]
 _Numbers = Annotated[list[_Label], Field(min_length=1), Tag(_LIST)]
 _Variable = Annotated[str, Tag(_NAME)] | Annotated[Stored, Tag(_STORED)]
 _Method = Annotated[Method, one_of(*get_args(Method))]
@@ -93,38 +101,57 @@ _Method = Annotated[Method, one_of(*get_args(Method))]
 
 class Axis(Section):
     to: Annotated[_Numbers | _Variable | Annotated[Range, Tag(_MAPPING)], Discriminator(_form)]
+    """Where values are wanted: a list, a range, a variable's name, or {path, variable}."""
     nodes: (
         Annotated[_Numbers | _Variable | Annotated[Spacing, Tag(_MAPPING)], Discriminator(_form)]
         | None
     ) = Field(None, alias="from")
-    period: Annotated[float | Literal["none"], PlainValidator(_number_or_none)] | None = None
+    """Where the values sit, if not at the dimension's coordinate, or else at 0, 1, 2..."""
+    period: _NumberOrNone | None = None
+    """The length of the circle that the axis goes round. A CF longitude has 360 unless `none`."""
     scale: Annotated[str, one_of("linear", "log")] = "linear"
+    """`log` interpolates in the logarithm of the coordinate."""
     off_grid: _OffGrid | None = None
+    """This axis's own rule for positions beyond its nodes."""
 
 
 class Input(Section):
     path: Location
+    """Zarr, NetCDF (a file or a glob) or .npy, relative to the job file; a URL; sample:ridges."""
     storage_options: StorageOptions = Field(default_factory=dict)
+    """fsspec's settings for a URL."""
     select: dict[str, Annotated[Any, PlainValidator(_selection)]] = Field(default_factory=dict)
+    """A subset, by dimension: a label, a list of labels, or {start, stop}."""
     variables: (
         Annotated[
             list[str],
             Field(min_length=1),
-            BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+            BeforeValidator(
+                lambda names: [names] if isinstance(names, str) else names, TextOrLines
+            ),
         ]
         | None
     ) = None
-    missing_value: Annotated[float | Literal["none"], PlainValidator(_number_or_none)] | None = None
+    """Those to interpolate. By default, every numeric one that has all the axes."""
+    missing_value: _NumberOrNone | None = None
+    """One more stored value that means missing, or `none`."""
 
 
 class Output(Section):
     path: Location
+    """A folder, relative to the job file, or a URL."""
     storage_options: StorageOptions = Field(default_factory=dict)
+    """fsspec's settings for a URL."""
     compressor: Annotated[Literal["lz4", "zstd", "none"], one_of("lz4", "zstd", "none")] = "lz4"
+    """How chunks are compressed."""
     chunks: dict[str, PositiveInt] = Field(default_factory=dict)
+    """Sizes by dimension, such as {time: 8}. By default they follow the input's."""
     shards: dict[str, PositiveInt] = Field(default_factory=dict)
-    dtype: Annotated[str, PlainValidator(_dtype)] | None = None
+    """Sizes by dimension, in multiples of the chunks."""
+    dtype: Annotated[str, PlainValidator(_dtype, Literal[tuple(_DTYPES)])] | None = None
+    """The stored type, if not the computed one. An integer type rounds."""
     zarr_format: Annotated[int, Field(ge=2, le=3)] = 3
+    """The version of Zarr: 3 by default, or 2."""
 
     @model_validator(mode="after")
     def _shards_need_v3(self) -> Self:
@@ -143,13 +170,17 @@ class Output(Section):
 class Operation(Section):
     """What is computed, whatever holds the data."""
 
-    axes: dict[str, Axis]
+    axes: dict[str, Axis] = Field(json_schema_extra={"minProperties": 1, "maxProperties": MAX_AXES})
+    """One to three dimensions to interpolate along, by name, or by number if they have none."""
     method: Annotated[
         Annotated[_Method, Tag(_NAME)] | Annotated[dict[str, _Method], Tag(_MAPPING)],
         Discriminator(lambda value: _MAPPING if isinstance(value, Mapping) else _NAME),
     ] = "linear"
+    """One method for all variables, or a mapping by variable."""
     off_grid: _OffGrid = math.nan
+    """The result beyond the nodes: nan (the default), a number, clamp, extrapolate or error."""
     missing: Annotated[str, one_of("propagate", "skip")] = "propagate"
+    """Whether a missing value spoils the outputs beside it, or is skipped."""
 
     @field_validator("axes")
     @classmethod
@@ -160,6 +191,11 @@ class Operation(Section):
 
 
 class Job(Operation):
+    """A gpubatch job."""
+
     input: Input
+    """The data to read."""
     output: Output
+    """The Zarr group to write."""
     cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
+    """Where the job runs. By default on this machine, on its GPUs if it has any."""

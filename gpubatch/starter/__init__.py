@@ -1,0 +1,1 @@
+"""A first job file for a data set: what `gpubatch init` writes."""
