@@ -1,5 +1,7 @@
 PYTHON ?= python3
-BIN := .venv/bin
+# For a second Python: make test PYTHON=python3.13 VENV=.venv-3.13
+VENV ?= .venv
+BIN := $(VENV)/bin
 COMMA := ,
 
 # The CUDA version that the driver reports, if there is one.
@@ -9,18 +11,18 @@ CUDA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13)
 TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname)),$(COMMA)$(CUDA))
 # The pins of NVIDIA's packages are for CUDA 13.
 PINS := $(if $(filter cuda12,$(CUDA)),grep -v -e ^cuda- -e ^nv,cat) constraints.txt
-INSTALL = $(PINS) > .venv/constraints.txt && \
-	$(BIN)/python -m pip install --quiet --constraint .venv/constraints.txt --editable
+INSTALL = $(PINS) > $(VENV)/constraints.txt && \
+	$(BIN)/python -m pip install --quiet --constraint $(VENV)/constraints.txt --editable
 
 .PHONY: run test lint gpu-check gpu-wheels
 
-run: .venv/can-run
+run: $(VENV)/can-run
 	$(BIN)/gpubatch run configs/job.yaml --overwrite
 
-test: .venv/can-test
+test: $(VENV)/can-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(TESTS)
 
-lint: .venv/can-test
+lint: $(VENV)/can-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -34,7 +36,7 @@ gpu-check:
 	PYTHONPATH="$$PYTHONPATH$${PYTHONPATH:+:}$(CURDIR):$(CURDIR)/.gpu-check" \
 		$(PYTHON) benchmarks/gpu_check.py $(REPORT)
 else
-gpu-check: .venv/can-test
+gpu-check: $(VENV)/can-test
 	$(BIN)/python benchmarks/gpu_check.py $(REPORT)
 endif
 
@@ -48,12 +50,12 @@ gpu-wheels: $(BIN)/python
 		--dest $(or $(WHEELS),wheels)
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/can-run: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/can-run: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".$(if $(DRIVER_CUDA),[$(CUDA)])"
 	touch $@
 
-.venv/can-test: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/can-test: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$(TEST_EXTRAS)]"
 	touch $@
