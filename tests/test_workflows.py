@@ -23,8 +23,11 @@ def test_a1b_regrid_matches_xarray(tmp_path):
         ("levels_to_altitudes", "difference from xgcm"),
         ("ocean_across_the_seam", "lost: 0"),
         ("resample_mri", "difference from SciPy"),
+        ("warp_images", "difference from OpenCV"),
+        ("sample_stations", "difference from xarray.interp"),
+        ("align_signals", "difference from the exact signal"),
     ],
 )
-def test_real_files_agree_with_other_tools(tmp_path, name, says):
+def test_workflows_pass_their_own_checks(tmp_path, name, says):
     script = ROOT / "workflows" / f"{name}.py"
     assert says in subprocess.check_output([sys.executable, script, tmp_path], text=True)
