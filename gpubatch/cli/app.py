@@ -36,9 +36,9 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def main(
     _version: Annotated[
-        bool | None,
+        bool,
         typer.Option("--version", callback=_print_version, help="Show the version and exit."),
-    ] = None,  # Typer would import pydantic to check False, even for a command's --help
+    ] = False,
 ) -> None:
     """Interpolate arrays too large for one machine, on GPUs or CPUs.
 

@@ -22,8 +22,8 @@ _SAMPLED_COLUMNS = 32  # along each dimension
 _LEVELS = 8
 
 
-def finer_grid(nodes: Variable | None, size: int) -> dict[str, Any]:
-    """Raises ValueError if the nodes cannot be interpolated along."""
+def even_grid(nodes: Variable | None, size: int) -> dict[str, Any]:
+    """A little finer than the nodes. Raises ValueError if they cannot be interpolated along."""
     if nodes is None:
         return {"to": _round_range(0, size - 1, size)}
     if times.is_time(nodes):

@@ -14,7 +14,7 @@ from gpubatch.labels import conventions, times
 from gpubatch.labels.contents import Contents, resolve_contents
 from gpubatch.labels.levels import columns_of
 from gpubatch.labels.variable import Dataset, Variable
-from gpubatch.starter.positions import finer_grid, fixed_levels
+from gpubatch.starter.positions import even_grid, fixed_levels
 from gpubatch.starter.text import flow, plain
 
 _MOST_CHANNELS = 4  # a dimension this short is more often colours or components than a grid
@@ -92,10 +92,10 @@ def _regrid(main: Variable, nodes: dict[str, Variable | None]) -> _Idea:
     axes = {}
     for dim, x in nodes.items():
         origin = {"from": x.name} if x and x.name != dim else {}
-        axes[dim if main.named else str(main.dims.index(dim))] = origin | finer_grid(
+        axes[dim if main.named else str(main.dims.index(dim))] = origin | even_grid(
             x, main.sizes[dim]
         )
-    return f"A finer grid along {' and '.join(map(flow, nodes))}.", axes
+    return f"An even grid along {' and '.join(map(flow, nodes))}.", axes
 
 
 def _levels(source: Dataset, formula: Variable) -> _Idea:

@@ -140,7 +140,7 @@ def test_a_glob():
 )
 def test_names_stay_text(name):
     data = xr.Dataset({f"{name}_": (("k", name), np.ones((5, 6)))}, {name: np.arange(6.0)})
-    save(data, "a #b: c.zarr")
+    Path(save(data, "in.zarr")).rename("a #b: c.zarr")  # Zarr itself may take it for a URL
     assert init("a #b: c.zarr")["axes"] == ["k", name]
     assert [plan["variables"][f"{name}_"]["dims"] for plan in plans()] == [["k", name]] * 3
 
