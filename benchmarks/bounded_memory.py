@@ -35,7 +35,8 @@ def run(folder: str) -> tuple[float, float]:
 
 
 def plan(folder: str) -> tuple[float, int]:
-    zarr.create_array(f"{folder}/in.zarr", shape=(175320, *FIELD), chunks=(1, *FIELD), dtype="f4")
+    layout = {"shape": (175320, *FIELD), "chunks": (1, *FIELD), "dimension_names": ("t", *AXES)}
+    zarr.create_array(f"{folder}/in.zarr", dtype="f4", **layout)
     job, began = load_job(job_in(folder)), time.perf_counter()
     planned = describe_plan(job, expected_resources(job.cluster))
     return time.perf_counter() - began, planned["blocks"]["total"]

@@ -14,12 +14,15 @@ from pathlib import Path
 from gpubatch.cluster.hardware import visible_gpus
 
 ROOT = Path(__file__).resolve().parents[1]
+SCOREBOARD = "-m benchmarks.scoreboard --device cuda"
 # Each step's title, its share of the eight minutes, and Python's arguments.
 STEPS = [
-    ("Devices", 30, "-m gpubatch doctor"),
-    ("Tests", 210, "-m pytest -m gpu --quiet --tb=short --numprocesses=auto --maxprocesses=8"),
-    ("A whole job", 110, "benchmarks/whole_job.py --device cuda cpu"),
-    ("Kernels", 120, "-m gpubatch bench --batch=configs/bench/gpu.txt --peers --max-ms=200"),
+    ("Devices", 20, "-m gpubatch doctor"),
+    ("Tests", 200, "-m pytest -m gpu --quiet --tb=short --numprocesses=auto --maxprocesses=8"),
+    ("Kernels", 90, f"{SCOREBOARD} kernels"),
+    # One job only: each run on a GPU starts new worker processes.
+    ("A whole job", 120, f"{SCOREBOARD} jobs --only regrid --rounds 2"),
+    ("Its stages", 50, "benchmarks/whole_job.py --device cuda --fields 256"),
 ]
 
 

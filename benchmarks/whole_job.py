@@ -8,10 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import zarr
 from distributed import Client, LocalCluster, get_worker
-from zarr.codecs import BloscCodec
+from scoreboard.workloads import regrid
 
 import gpubatch
 from gpubatch.cluster.collector import Collector, ask_collector
@@ -19,24 +17,12 @@ from gpubatch.execution.worker import TIMINGS_TOPIC
 from gpubatch.timing.stopwatch import STAGES, Stopwatch
 from gpubatch.timing.wording import duration, findings, rate
 
-FIELD = (721, 1440)
-AXES = {
-    1: {"to": {"start": 0, "stop": 720, "num": 500}},
-    2: {"to": {"start": 0, "stop": 1439, "num": 1000}},
-}
+REGRID = regrid(tiny=False)
+FIELD, AXES = REGRID.chunk[1:], REGRID.axes
 
 
 def write_input(path: Path, fields: int) -> None:
-    """Smooth, with noise."""
-    y, x = np.ogrid[: FIELD[0], : FIELD[1]]
-    noise = np.random.default_rng(0).normal(0, 0.1, (4, *FIELD))
-    chunk = (280 + 20 * np.sin(y / 90) * np.cos(x / 130) + noise).astype(np.float32)
-    codec = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
-    array = zarr.create_array(
-        path, shape=(fields // 4 * 4, *FIELD), chunks=chunk.shape, dtype="f4", compressors=codec
-    )
-    for start in range(0, array.shape[0], 4):
-        array[start : start + 4] = chunk + start / 100
+    REGRID.write(path, fields // REGRID.chunk[0])
 
 
 def report_blocks(count: int) -> None:

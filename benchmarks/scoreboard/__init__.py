@@ -1,0 +1,1 @@
+"""Races gpubatch against the alternatives, and prints the results as Markdown tables."""

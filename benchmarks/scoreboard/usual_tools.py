@@ -1,0 +1,47 @@
+"""What people use today for a variation.
+
+Both tools go one axis at a time, which on a grid is far faster than their forms for several axes.
+"""
+
+import importlib
+import importlib.util
+
+import xarray as xr
+from scipy.interpolate import PchipInterpolator, interp1d
+
+from gpubatch.bench.problems import Array
+
+from .stores import NOISE
+
+# Neither has a cosine, and their cubic is a spline: the nearest that they offer is only close.
+_ONLY_CLOSE = ("cosine", "cubic")
+_SCIPY = {"lower": "previous", "cosine": "linear"}
+_XARRAY = {"lower": "zero", "cosine": "linear"}
+
+
+def is_installed(method: str) -> bool:
+    return method != "conservative" or importlib.util.find_spec("xarray_regrid") is not None
+
+
+def tolerance(method: str) -> dict[str, float]:
+    return {"tolerance": 2 * NOISE} if method in _ONLY_CLOSE else {}
+
+
+def with_scipy(values: Array, axes: dict[int, tuple[Array, Array]], method: str) -> Array:
+    """`axes` gives each one's nodes and positions."""
+    for axis, (nodes, positions) in axes.items():
+        if method == "pchip":
+            values = PchipInterpolator(nodes, values, axis)(positions)
+        else:
+            kind = _SCIPY.get(method, method)
+            values = interp1d(nodes, values, kind, axis, copy=False, assume_sorted=True)(positions)
+    return values
+
+
+def with_xarray(data: xr.Dataset, positions: dict[str, Array], method: str) -> xr.Dataset:
+    if method == "conservative":
+        importlib.import_module("xarray_regrid")  # adds the accessor
+        return data.regrid.conservative(xr.Dataset(coords=positions), skipna=False)
+    for dim, to in positions.items():
+        data = data.interp({dim: to}, _XARRAY.get(method, method), assume_sorted=True)
+    return data
