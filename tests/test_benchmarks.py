@@ -9,11 +9,14 @@ from benchmarks.scoreboard.stores import codec
 from benchmarks.scoreboard.workloads import regrid
 from tests.helpers import ROOT
 
+# The usual tool for levels is xgcm, which compiles for ten seconds whenever it is imported.
+JOBS = ["jobs --only=^(?!levels)", "jobs --only=levels --no-usual"]
 
-@pytest.mark.parametrize("part", PARTS["cpu"])
+
+@pytest.mark.parametrize("part", [*JOBS, *(x for x in PARTS["cpu"] if x != "jobs")])
 def test_every_part_runs_and_agrees(part, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
-    status = main([part, "--tiny", "--rounds=1", f"--folder={tmp_path}"])
+    status = main([*part.split(), "--tiny", "--rounds=1", f"--folder={tmp_path}"])
     printed = capsys.readouterr().out
     assert status == 0, printed
     assert ("`gpubatch run`" if part == "startup" else "| agree |") in printed
