@@ -1,13 +1,16 @@
 """The commands. Each imports what it needs when called, so that `--help` answers at once."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpubatch import __version__
 from gpubatch.cli.bench import bench
 from gpubatch.cli.outcome import AsJson, print_json, reporting_errors
+
+if TYPE_CHECKING:
+    from gpubatch.job.schema import Job
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -25,6 +28,13 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")
 ]
+
+
+def _load(job_file: Path, settings: list[str] | None) -> "Job":
+    """Before the slow imports, so that a mistake in the file is reported at once."""
+    from gpubatch.job.loading import load_job
+
+    return load_job(job_file, settings or ())
 
 
 def _print_version(asked: bool) -> None:
@@ -80,11 +90,9 @@ def run(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a job."""
+    """Run a job, or resume it."""
     with reporting_errors(as_json):
-        from gpubatch.job.loading import load_job
-
-        job = load_job(job_file, settings or ())
+        job = _load(job_file, settings)
 
         from gpubatch.cli.progress import ProgressBar
         from gpubatch.cli.summary import print_summary
@@ -99,9 +107,7 @@ def run(
 def plan(job_file: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Show what a job would do, and write nothing."""
     with reporting_errors(as_json):
-        from gpubatch.job.loading import load_job
-
-        job = load_job(job_file, settings or ())
+        job = _load(job_file, settings)
 
         from gpubatch.cli.summary import print_plan
         from gpubatch.cluster.session import expected_resources
@@ -109,6 +115,29 @@ def plan(job_file: JobFile, settings: Settings = None, as_json: AsJson = False) 
 
         planned = describe_plan(job, expected_resources(job.cluster))
     (print_json if as_json else print_plan)(planned)
+
+
+@app.command()
+def verify(
+    job_file: JobFile,
+    samples: Annotated[
+        int, typer.Option(min=0, help="Patches to recompute in each variable.")
+    ] = 32,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the patches.")] = 0,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that a job's output is whole and right."""
+    with reporting_errors(as_json):
+        job = _load(job_file, settings)
+
+        from gpubatch.cli.summary import print_verdict
+        from gpubatch.verification import verify_job
+
+        verdict = verify_job(job, samples=samples, seed=seed)
+    (print_json if as_json else print_verdict)(verdict)
+    if not verdict["ok"]:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -122,9 +151,7 @@ def submit(
 ) -> None:
     """Put a whole run in a batch queue, and return."""
     with reporting_errors(as_json):
-        from gpubatch.job.loading import load_job
-
-        job = load_job(job_file, settings or ())
+        job = _load(job_file, settings)
 
         from gpubatch.cli.summary import print_submission
         from gpubatch.submission import submit_job

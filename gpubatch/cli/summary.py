@@ -66,6 +66,17 @@ def _left_out(summary: dict[str, Any]) -> list[str]:
     return [f"  left out {name}: {reason}" for name, reason in summary["left_out"].items()]
 
 
+def print_verdict(verdict: dict[str, Any]) -> None:
+    if verdict["ok"]:
+        print(
+            f"{verdict['output']} is whole: {verdict['objects']:,} objects match their checksums, "
+            f"and {verdict['values']:,} values match the reference."
+        )
+    else:
+        problems = (f"  {problem}" for problem in verdict["problems"])
+        print(f"{verdict['output']} fails:", *problems, verdict["remedy"], sep="\n")
+
+
 def print_submission(submitted: dict[str, Any]) -> None:
     if "scripts" in submitted:
         print("\n".join(f"# The {role}'s script\n{x}" for role, x in submitted["scripts"].items()))

@@ -18,6 +18,7 @@ INSTALL_CUDA = (
     'install the CUDA extra from a checkout: pip install ".[cuda13]", '
     'or ".[cuda12]" if nvidia-smi shows CUDA 12'
 )
+_MOST_WORKERS_PER_CORE = 16
 _USABLE_MEMORY = 0.8  # of the machine's, or of a GPU's
 PYTHON_MEMORY = 512 * 2**20  # of a worker's: the interpreter, its libraries and compiled kernels
 _LEAST_MEMORY_PER_THREAD = 192 * 2**20  # for an output chunk of the largest default size
@@ -79,6 +80,11 @@ def local_resources(settings: Cluster) -> Resources:
         raise JobRefusedError(
             f"cluster.workers is {workers}, but each worker needs a GPU and {gpus} are visible. "
             "Lower it, or raise cluster.threads instead."
+        )
+    if workers > _MOST_WORKERS_PER_CORE * CPU_COUNT and not settings.is_existing:
+        raise JobRefusedError(
+            f"cluster.workers is {workers}, but this machine has {CPU_COUNT} cores, and takes at "
+            f"most {_MOST_WORKERS_PER_CORE} workers for each. For a queue, set cluster.kind."
         )
     memory = settings.memory or int(MEMORY_LIMIT * _USABLE_MEMORY / workers)
     affordable = _for_blocks(memory) // _LEAST_MEMORY_PER_THREAD

@@ -19,6 +19,7 @@ from pydantic import (
 from gpubatch.job.fields import ByteCount, Location, Section, TextOrLines, brief, one_of, text_like
 
 QUEUES = ("slurm", "pbs", "lsf", "sge")
+MAX_WORKERS, MAX_THREADS = 100_000, 4096
 
 _QUEUE_KEYS = ("walltime", "queue", "account", "interface", "setup", "directives", "driver")
 _OWN_CLUSTER_KEYS = ("kind", "threads", "options", "dashboard")
@@ -97,9 +98,9 @@ class Cluster(Section):
     """This machine, or a batch queue."""
     device: Annotated[Literal["auto", "cpu", "cuda"], one_of("auto", "cpu", "cuda")] = "auto"
     """`auto` is this machine's GPUs if it has any, and the CPU in a queue."""
-    workers: PositiveInt | None = None
+    workers: Annotated[PositiveInt, Field(le=MAX_WORKERS)] | None = None
     """How many to start, or on a running scheduler, to wait for."""
-    threads: PositiveInt | None = None
+    threads: Annotated[PositiveInt, Field(le=MAX_THREADS)] | None = None
     """Threads of each worker."""
     memory: ByteCount | None = None
     """Memory of each worker, such as 2GiB. Blocks are sized to fit."""

@@ -97,7 +97,9 @@ def is_url(path: str) -> bool:
 
 def public(path: str) -> str:
     """A path that may be shown: a URL loses its user, password and query."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*=.*$", "", path) if is_url(path) else path
+    # A password may hold a slash, and a path an @, so a colon decides unless it is a port's.
+    user = r"[^/:@]+:(?!\d+/|:)[^@]*@(?:[^/]*@)?|[^/]*@"
+    return re.sub(rf"(?<=://)(?:{user})|\?.*=.*$", "", path) if is_url(path) else path
 
 
 def _with_booleans(value: Any) -> Any:

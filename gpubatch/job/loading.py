@@ -118,10 +118,12 @@ def settings_of(job: Job) -> dict[str, Any]:
 def _without_secrets(keys: Any, stand_in: str | None = "(not shown)") -> Any:
     if not isinstance(keys, dict):
         return public(keys) if isinstance(keys, str) else keys
+    # A dimension may be called `setup` too.
+    hidden = {x for x in keys if x == "storage_options" or (x == "setup" and "walltime" in keys)}
     return {
-        key: stand_in if key in _HIDDEN else _without_secrets(x, stand_in)
+        key: stand_in if key in hidden else _without_secrets(x, stand_in)
         for key, x in keys.items()
-        if stand_in or key not in _HIDDEN
+        if stand_in or key not in hidden
     }
 
 

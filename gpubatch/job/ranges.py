@@ -67,7 +67,7 @@ class Range(Section):
             return self
         if self.step is not None and (self.step == 0 or (self.stop - self.start) * self.step < 0):
             raise ValueError(f"a step of {self.step} never gets from {self.start} to {self.stop}")
-        if self._count() > MAX_POSITIONS:
+        if self.count() > MAX_POSITIONS:
             raise ValueError(f"a range may have at most {MAX_POSITIONS:,} positions")
         return self
 
@@ -75,7 +75,7 @@ class Range(Section):
     def is_of_times(self) -> bool:
         return isinstance(self.start, str)
 
-    def _count(self) -> int:
+    def count(self) -> int:
         if self.num is not None:
             return self.num
         start, stop, step = (Decimal(repr(x)) for x in (self.start, self.stop, self.step))
@@ -83,8 +83,8 @@ class Range(Section):
 
     def positions(self) -> NDArray[Any]:
         if self.step is None:
-            return np.linspace(self.start, self.stop, self._count())
-        positions = _steps(self.start, self.step, self._count())
+            return np.linspace(self.start, self.stop, self.count())
+        positions = _steps(self.start, self.step, self.count())
         if (positions[-1].item() - self.stop) / self.step > 0:
             positions = positions.astype(np.result_type(positions, self.stop))
             positions[-1] = self.stop

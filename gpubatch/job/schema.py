@@ -36,6 +36,7 @@ from gpubatch.kernels.ruler import EDGE_RULES
 
 # Union members are told apart by these tags, which messages leave out of a key's path.
 TAGS = _LIST, _NAME, _STORED, _MAPPING = "<list>", "<name>", "<stored>", "<mapping>"
+MAX_GRID_POINTS = 10**13
 _DTYPES = [
     *(f"float{bits}" for bits in (16, 32, 64)),
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -187,6 +188,9 @@ class Operation(Section):
     def _few_enough(cls, axes: dict[str, Any]) -> dict[str, Any]:
         if not 1 <= len(axes) <= MAX_AXES:
             raise ValueError(f"give one, two or three axes, not {len(axes)}")
+        ranges = [x.to for x in axes.values() if isinstance(x.to, Range) and not x.to.is_of_times]
+        if math.prod(x.count() for x in ranges) > MAX_GRID_POINTS:
+            raise ValueError(f"ranges may form a grid of at most {MAX_GRID_POINTS:,} points")
         return axes
 
 

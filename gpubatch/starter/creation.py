@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from zarr.storage import MemoryStore
-
 from gpubatch.cluster.session import expected_resources
 from gpubatch.errors import JobRefusedError
 from gpubatch.job.fields import SAMPLE_PREFIX, is_url, public
@@ -17,15 +15,11 @@ from gpubatch.job.json_schema import job_schema
 from gpubatch.job.loading import load_job, validate
 from gpubatch.job.schema import Input
 from gpubatch.labels.markers import with_marker
-from gpubatch.labels.variable import Dataset
 from gpubatch.preparation import describe_plan
 from gpubatch.starter.layout import SCHEMA_FILE, job_text
 from gpubatch.starter.proposals import data_variables, propose
 from gpubatch.starter.text import flow, plain
-from gpubatch.storage.inputs import open_dataset
-from gpubatch.storage.places import Place
-from gpubatch.storage.samples import write_sample
-from gpubatch.storage.zarr_input import open_zarr
+from gpubatch.storage.sources import Sources
 
 # Any other storage option may be a credential.
 _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
@@ -36,7 +30,7 @@ def create_job(path: str, job_file: Path, options: Sequence[str] = ()) -> dict[s
     if os.path.lexists(job_file):
         raise JobRefusedError(f"{job_file} exists, and is never replaced. Name another with --job.")
     given, folder = _given(path, options), job_file.parent.resolve()
-    source = _open(given)
+    source = Sources().open(given, "INPUT")
     keys, notes = _shown(given, folder)
     if any(x.zero_is_ambiguous for x in source.variables.values()):
         source, keys["missing_value"] = with_marker(source, "none", set()), "none"
@@ -78,13 +72,6 @@ def _given(path: str, options: Sequence[str]) -> Input:
         raise JobRefusedError("--storage-option: expected KEY=VALUE, as in anon=true")
     keys = {"path": path, "storage_options": dict(x.split("=", 1) for x in options)}
     return validate(Input, keys, "INPUT", Path.cwd())
-
-
-def _open(given: Input) -> Dataset:
-    if not given.path.startswith(SAMPLE_PREFIX):
-        return open_dataset(Place(given.path, given.storage_options), "INPUT")
-    write_sample(given.path.removeprefix(SAMPLE_PREFIX), store := MemoryStore())
-    return open_zarr(store)
 
 
 def _shown(given: Input, folder: Path) -> tuple[dict[str, Any], list[str]]:
