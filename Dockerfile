@@ -4,7 +4,7 @@ FROM python:3.12-slim
 ARG EXTRAS=""
 
 WORKDIR /app
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY gpubatch gpubatch
 COPY configs configs
 RUN pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}" \

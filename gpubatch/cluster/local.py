@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, LocalCluster, Security, Worker
+from distributed import Client, LocalCluster, Nanny, Security, Worker
 from distributed.comm import inproc
 
 from gpubatch.cluster.hardware import local_resources, visible_gpus
@@ -26,9 +26,14 @@ _RESTART_SECONDS = 60
 
 
 class _PromptWorker(Worker):
-    async def close(self, timeout: float = 1, **options: Any) -> Any:  # type: ignore[override]
-        """Dask would wait half a minute for a block, though its result is no longer wanted."""
-        return await super().close(timeout, **options)
+    async def close(self, timeout: float = 30, **options: Any) -> Any:  # type: ignore[override]
+        """Dask would wait long for a block whose result is no longer wanted."""
+        return await super().close(min(timeout, 1), **options)
+
+
+class _PromptNanny(Nanny):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"worker_class": _PromptWorker})
 
 
 class LocalSite(Site):
@@ -66,6 +71,7 @@ class LocalSite(Site):
             options["worker_class"] = _PromptWorker
         else:
             options |= {"host": LOOPBACK, "security": Security.temporary()}
+            options |= {"worker_class": _PromptNanny} if self.device == "cpu" else {}
         if self.device == "cuda":
             options["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus())
         client = self._own_client(lambda: self._cluster_class(**options))

@@ -84,7 +84,7 @@ class Driver(Section):
     """The queue job that `submit` makes for the scheduler, where it differs from a worker's."""
 
     walltime: Walltime | None = None
-    """It must cover the whole run, including the workers' wait in the queue."""
+    """It includes the workers' wait in the queue. A run that reaches it can be resumed."""
     queue: Line | None = None
     """Its queue or partition."""
     memory: ByteCount = 4 * 2**30

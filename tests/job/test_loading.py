@@ -14,6 +14,7 @@ method: linear
 axes:
   x: {to: [0.001, 10]}
 """
+VAST = "{to: {start: 0, stop: 1, num: 100000000}}"
 NESTED_ALIASES = "a0: &a0 [1, 1]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)
 )
@@ -81,6 +82,9 @@ def test_settings_override_the_file(load):
         ("axes.x.to={start: 0, stop: 1}", "either 'step' or 'num'"),
         ("axes.x.to={start: 0, stop: 1, step: -1}", "never gets from 0 to 1"),
         ("axes.x.to={start: 0, stop: 1e15, step: 1}", "at most 100,000,000"),
+        (f"axes={{x: {VAST}, y: {VAST}}}", "a grid of at most 10,000,000,000,000 points"),
+        ("cluster.workers=1000000", "cluster.workers: .*less than or equal to 100000"),
+        ("input.storage_options=secret=hush", r"storage_options: .*dictionary$"),
         ("axes.x.to={start: 0, stop: inf, num: 3}", "axes.x.to.stop: 'inf' is not a finite"),
         ("axes.x=[1, 2]", "axes.x: expected keys"),
         ("axes.x.to=[01/02/2020]", "write YYYY-MM-DD"),
