@@ -33,7 +33,8 @@ class _PromptWorker(Worker):
 
 class _PromptNanny(Nanny):
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"worker_class": _PromptWorker})
+        options["worker_class"] = _PromptWorker
+        super().__init__(*arguments, **options)
 
 
 class LocalSite(Site):
