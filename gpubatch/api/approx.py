@@ -39,7 +39,7 @@ def approx1(
         axis: The interpolated axis.
         nodes: Where the values sit, strictly rising or falling. By default 0, 1, 2 and so on.
             With the values' number of dimensions, each column has its own.
-        method: `nearest`, `lower`, `linear`, `cosine` or `cubic`.
+        method: `nearest`, `lower`, `linear`, `cosine`, `cubic`, `pchip` or `conservative`.
         off_grid: Beyond the first or the last node: a number, `clamp`, `extrapolate` or `error`.
         period: Takes nodes and positions round a circle of this length.
         scale: `log` interpolates in the logarithm of the coordinate.

@@ -8,10 +8,11 @@ import numpy as np
 
 from gpubatch.api.arrays import as_array, is_aligned, is_cupy, on_host, readable, times_as_numbers
 from gpubatch.kernels import survey
+from gpubatch.kernels.cells import Cells, check_grid
 from gpubatch.kernels.cpu.launch import CpuKernel
 from gpubatch.kernels.geometry import Shape, arrange, with_columns
 from gpubatch.kernels.interpolation import Call, Interpolation
-from gpubatch.kernels.methods import DType, result_type
+from gpubatch.kernels.methods import DType, averages, result_type
 from gpubatch.kernels.ruler import AxisSpec, Ruler, Rules
 from gpubatch.kernels.windows import is_in_stored_order, stretches
 
@@ -56,6 +57,11 @@ def _interpolate(library: Any, kernel_class: Any, request: Request, out: Any) ->
         shared = None if nodes[k] is None or columns is not None else on_host(nodes[k], "nodes")
         kind = shared if columns is None else columns.dtype
         specs.append(AxisSpec(values.shape[axis], kind, given[k].dtype, request.rules[k]))
+    if averages(request.method):
+        check_grid(geometry, shapes)
+        for at, k in enumerate(order):
+            specs[at] = specs[at]._replace(cells=Cells(on_host(positions[k], "pos").ravel()))
+            given[k] = library.asarray(np.arange(given[k].size))
     work = Interpolation(geometry, specs, request.method, dtype, skips=request.skips)
     aligned = [
         readable(given[k], locator.position).reshape(shapes[k])
@@ -83,7 +89,7 @@ def _check_positions(
 ) -> None:
     positions = [on_host(position, "pos") for position in positions]
     probed = survey.probe(work, positions, None if nodes is None else on_host(nodes, "nodes"))
-    if found := survey.first_forbidden(probed, positions):
+    if found := survey.first_forbidden(probed, work.as_given(positions)):
         position = ", ".join(str(found[order.index(k)]) for k in range(len(order)))
         raise ValueError(f"the position ({position}) is off the grid, and off_grid is 'error'")
     if not work.can_mark_missing and np.isnan(probed).any():

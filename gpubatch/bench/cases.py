@@ -9,8 +9,6 @@ from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.kernels.geometry import Shape
 from gpubatch.kernels.methods import TAPS
 
-UNIMPLEMENTED_METHODS = ("pchip", "conservative")
-
 
 class Case(NamedTuple):
     shape: Shape  # of the values: the batch, then the interpolated axes
@@ -63,7 +61,7 @@ def _seed(text: str) -> int:
 
 OPTIONS: dict[str, Callable[[str], Any]] = {
     "device": _choice("cpu", "cuda"),
-    "method": _choice(*TAPS, *UNIMPLEMENTED_METHODS),
+    "method": _choice(*TAPS),
     "dtype": _choice("float32", "float64", "complex64", "complex128"),
     "positions": _choice("grid", "warp", "own", "random"),
     "position_dtype": _choice("float32", "float64"),

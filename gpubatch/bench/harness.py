@@ -12,12 +12,13 @@ import numpy as np
 
 import gpubatch
 from gpubatch.api.arrays import on_host
-from gpubatch.bench.cases import UNIMPLEMENTED_METHODS, Case
+from gpubatch.bench.cases import Case
 from gpubatch.bench.checking import POISON, Check, check
 from gpubatch.bench.peers import agrees, peers_of
 from gpubatch.bench.problems import Array, Problem, laid_out, make_problem, memory_order
 from gpubatch.cluster.hardware import INSTALL_CUDA, visible_gpus
 from gpubatch.kernels.dialect import MAX_AXES
+from gpubatch.kernels.methods import averages, why_unsupported
 from gpubatch.timing.repeat import timeit
 from gpubatch.timing.statistic import Statistic
 
@@ -63,8 +64,12 @@ def run_case(case: Case, settings: Settings) -> Result:
 
 
 def _why_unimplemented(case: Case) -> str | None:
-    if case.method in UNIMPLEMENTED_METHODS:
-        return f"the method {case.method}"
+    if reason := why_unsupported(case.method, len(case.sizes)):
+        return reason
+    if averages(case.method) and case.positions != "grid":
+        return f"{case.method} with {case.positions} positions; use grid"
+    if averages(case.method) and 1 in (*case.sizes, *case.shape[len(case.batch) :]):
+        return f"{case.method} on an axis of one cell; use nearest"
     if case.nodes == "column" and len(case.sizes) > 1:
         return "per-column nodes on several axes"
     return f"{len(case.sizes)} axes" if len(case.sizes) > MAX_AXES else None

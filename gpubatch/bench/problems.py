@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.bench.cases import Case
+from gpubatch.kernels.methods import averages
 
 Array = NDArray[Any]
 
@@ -35,7 +36,9 @@ def make_problem(case: Case) -> Problem:
         spot = (first + share * (last - first)).astype(case.position_dtype)
         if not positions:
             beyond = 2 * last - first + 1
-            spot[(share >= 1 - case.outside) & (case.outside > 0)] = beyond
+            outside = (share >= 1 - case.outside) & (case.outside > 0)
+            # The centres of cells cannot repeat.
+            spot[outside] = beyond + (spot[outside] - first if averages(case.method) else 0)
         positions.append(spot)
     return Problem(laid_out(values, case), [laid_out(x, case) for x in positions], nodes)
 

@@ -91,4 +91,6 @@ def _looks(plan: Plan, indices: Iterator[Shape], rules: list[Any]) -> Iterator[_
         off_grid = missing.off_grid
         # Beside positions off the grid, those with no value for another reason prove nothing.
         unproven = missing.missing_input + missing.bad_column if off_grid else 0
-        yield _Look(positions, nodes, off_grid, probed.size - unproven)
+        yield _Look(
+            field.interpolation.as_given(positions), nodes, off_grid, probed.size - unproven
+        )

@@ -64,7 +64,8 @@ class Computer:
                 )
             else:
                 for sweep in self._sweeps(where.on_host):
-                    self._compute_points(sweep, region, where.on_host, out, lane, reader)
+                    compute = self._compute_box if sweep.box else self._compute_points
+                    compute(sweep, region, where.on_host, out, lane, reader)
             return Computed(out, _count_missing(field, where.on_host, nodes, out))
 
     def _sweeps(self, positions: list[Array]) -> Any:
@@ -78,7 +79,7 @@ class Computer:
                 reader.positions(self._field, k, region) for k in range(len(self._field.axes))
             ]
             sweep = next(self._sweeps(positions))
-            return _Where(positions, positions, sweep if sweep.points is None else None)
+            return _Where(positions, positions, sweep if sweep.serves_all else None)
 
         if not self._same_for_all:
             return find()
@@ -88,6 +89,27 @@ class Computer:
                 on_host = [positions.copy() for positions in found.on_host]
                 self._kept = _Where(on_host, list(map(self._device.keep, on_host)), found.sweep)
             return self._kept
+
+    def _compute_box(
+        self,
+        sweep: Sweep,
+        region: Region,
+        positions: list[Array],
+        out: Array,
+        lane: Lane,
+        reader: Reader,
+    ) -> None:
+        assert sweep.box is not None
+        place, chosen = [slice(None)] * out.ndim, []
+        for axis, (given, part) in enumerate(zip(positions, sweep.box, strict=True)):
+            index = tuple(part if size > 1 else slice(None) for size in given.shape)
+            place = [part if size > 1 else x for size, x in zip(given.shape, place, strict=True)]
+            chosen.append(lane.host.take(f"some of axis {axis}", given[index].shape, given.dtype))
+            chosen[-1][...] = given[index]
+        values, target = reader.values(self._plan.fields, region, sweep.window), out[*place]
+        result = lane.host.take("some of out", target.shape, out.dtype)
+        lane.interpolate(self._kernel, Call(values, chosen, result, None, sweep.window.origins))
+        target[...] = result
 
     def _compute_points(
         self,
@@ -99,7 +121,7 @@ class Computer:
         reader: Reader,
     ) -> None:
         """Line some points up along one dimension, interpolate them, and put them back."""
-        field, (window, points) = self._field, sweep
+        field, (window, points, _) = self._field, sweep
         assert points is not None
         extent = np.broadcast_shapes(*(x.shape for x in positions))[1:]
         is_new = [dim not in field.batch_dims for dim in field.dims]
@@ -157,7 +179,7 @@ def _count_missing(
 
 
 def _refuse_forbidden(field: Field, probed: Array, positions: list[Array]) -> None:
-    if found := survey.first_forbidden(probed, positions):
+    if found := survey.first_forbidden(probed, field.interpolation.as_given(positions)):
         place = ", ".join(
             f"{x.dim} = {x.show(at)}" for x, at in zip(field.axes, found, strict=True)
         )

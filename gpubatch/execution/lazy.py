@@ -71,12 +71,23 @@ def _without_graphs(field: Field) -> Field:
             variable, data=Mosaic(variable.edges, variable.data.dtype, partial(_fetch, {}))
         )
 
-    columns = field.columns and replace(
-        field.columns, terms={name: outline(x) for name, x in field.columns.terms.items()}, uses=()
-    )
+    def outlines(variables: dict[str, Variable]) -> dict[str, Variable]:
+        return {name: outline(x) for name, x in variables.items()}
+
+    if columns := field.columns:
+        terms, bounds = outlines(columns.terms), outlines(columns.bounds)
+        columns = replace(columns, terms=terms, bounds=bounds, uses=())
     positions = tuple(map(outline, field.positions))
     axes = tuple(
-        replace(axis, columns=columns, positions=x, labels=x, home=None, uses=frozenset())
+        replace(
+            axis,
+            columns=columns,
+            positions=x,
+            labels=x,
+            home=None,
+            uses=frozenset(),
+            label_bounds=None,
+        )
         for axis, x in zip(field.axes, positions, strict=True)
     )
     return replace(
@@ -94,7 +105,8 @@ def _needed_chunks(
         [region_of(x, *((field.dims, region) if 1 <= k <= count else batch))]
         for k, x in enumerate(field.variables)
     ]
-    if 0 in lazy and not lazy & set(range(1, 1 + count)):
+    are_known = field.interpolation.recipe.takes_numbers or not lazy & set(range(1, 1 + count))
+    if 0 in lazy and are_known:
         key = repr(regions[1 : 1 + count])
         if key not in windows:
             reader = Reader(CpuDevice().new_lane())

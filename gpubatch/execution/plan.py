@@ -125,7 +125,7 @@ def workload_of(field: Field) -> Workload:
     stored_member = itemsize * math.prod(stored[axis.dim] for axis in field.axes)
     is_own = not all(map(field.is_shared, field.positions))
     expected = member if scaling or is_own else min(member, _SCATTERED_CHUNKS * stored_member)
-    stencil = member if field.columns else itemsize * math.prod(work.recipe.blend.taps)
+    stencil = member if field.columns else itemsize * math.prod(x.reach for x in work.rulers)
     if is_own and member <= blocks.MAX_CHUNK_INPUT_BYTES:
         scaling = []  # members differ, so together they may need all of it
         natural |= {dim: field.shape[field.dims.index(dim)] for dim in new_dims}
@@ -145,9 +145,8 @@ def workload_of(field: Field) -> Workload:
     if field.columns:
         spanned = {dim for term in field.columns.terms.values() for dim in term.dims}
         dims = tuple(field.dims.index(dim) for dim in batch if dim in spanned)
-        extras.append(
-            Extra(dims, _COPIES_OF_EXTRAS * field.columns.dtype.itemsize * work.recipe.sizes[0])
-        )
+        numbers = work.recipe.sizes[0] * (3 if field.columns.bounds else 1)
+        extras.append(Extra(dims, _COPIES_OF_EXTRAS * field.columns.dtype.itemsize * numbers))
     if work.dtype.kind not in "fc":
         extras.append(Extra(tuple({dim for x in extras for dim in x.dims}), 8))  # the probe
     return Workload(

@@ -75,22 +75,33 @@ class Reader:
         variable, dtype = field.positions[axis], field.interpolation.locators[axis].position
         part = region_of(variable, field.dims, region)
         positions = self._lane.host.take(f"axis {axis}", shape_of(part), dtype)
-        self._read(variable, part, positions)
+        if field.interpolation.recipe.takes_numbers:
+            positions.flat = sum(x.start for x in part) + np.arange(positions.size)
+        else:
+            self._read(variable, part, positions)
         return self._contiguous(f"axis {axis} in order", _aligned(positions, variable, field.dims))
 
     def nodes(self, field: Field, region: Region) -> Array | None:
         if not (columns := field.columns):
             return None
-        terms = {}
-        for name, variable in columns.terms.items():
+        dims = field.values.dims
+
+        def read(use: str, variable: Variable) -> Array:
             part = region_of(variable, field.batch_dims, batch_region(field, region))
-            term = self._lane.host.take(f"term {name}", shape_of(part), columns.dtype)
+            term = self._lane.host.take(use, shape_of(part), columns.dtype)
             self._read(variable, part, term)
-            terms[name] = _aligned(term, variable, field.values.dims)
-        if columns.formula is None:
+            return _aligned(term, variable, [*dims, *(x for x in variable.dims if x not in dims)])
+
+        terms = {name: read(f"term {name}", x) for name, x in columns.terms.items()}
+        bounds = {name: read(f"bounds {name}", x) for name, x in columns.bounds.items()}
+        if columns.formula is None and not bounds:
             return self._contiguous("nodes", terms["nodes"], field.interpolation.locators[0].column)
         with self._lane.watch.lap("host_to_host"):
             nodes = columns.combine(terms)
+            if bounds:
+                sides = [terms | {name: x[..., k] for name, x in bounds.items()} for k in (0, 1)]
+                stack = [nodes, *map(columns.combine, sides)]
+                nodes = np.concatenate(stack, field.interpolation.geometry.axes[0])
         return self._contiguous("nodes", nodes, field.interpolation.locators[0].column, copy=True)
 
     def _contiguous(

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.kernels.geometry import Shape
+from gpubatch.kernels.overlaps import spans
 from gpubatch.kernels.ruler import Ruler
 from gpubatch.kernels.survey import first_nodes
 from gpubatch.kernels.windows import Stretch, stretches
 from gpubatch.labels.arrays import cut
 from gpubatch.labels.fields import Field
+from gpubatch.planning.blocks import Region
 
 Array = NDArray[Any]
 _FEWEST_POINTS_SORTED = 4096
@@ -40,6 +42,11 @@ class Window(NamedTuple):
 class Sweep(NamedTuple):
     window: Window
     points: tuple[Array, ...] | None  # subscripts of those that it serves; None for all
+    box: Region | None = None  # in place of points: a stretch of each axis's target cells
+
+    @property
+    def serves_all(self) -> bool:
+        return self.points is None and self.box is None
 
 
 def sweeps(field: Field, positions: Sequence[Array], most_nodes: float) -> Iterator[Sweep]:
@@ -52,6 +59,10 @@ def sweeps(field: Field, positions: Sequence[Array], most_nodes: float) -> Itera
     sizes = [ruler.size for ruler in rulers]
     if field.columns or (math.prod(sizes) <= most_nodes and all(len(x) == 2 for x in edges)):
         yield Sweep(_dense(rulers, [0] * len(sizes), sizes), None)
+        return
+    if field.interpolation.recipe.is_banded:
+        bands = [spans(x.marks, at.ravel()) for x, at in zip(rulers, positions, strict=True)]
+        yield from _boxes(rulers, edges, bands, most_nodes, None)
         return
     firsts = [first_nodes(ruler, x) for ruler, x in zip(rulers, positions, strict=True)]
     window = _window_of(rulers, edges, firsts, most_nodes)
@@ -74,6 +85,42 @@ def sweeps(field: Field, positions: Sequence[Array], most_nodes: float) -> Itera
             window = _window_of(rulers, edges, [x[group] for x in found], math.inf)
             assert window is not None
             yield Sweep(window, tuple(x[group] for x in at))
+
+
+def _boxes(
+    rulers: Sequence[Ruler],
+    edges: list[Array],
+    bands: list[tuple[Array, Array]],
+    most_nodes: float,
+    box: Region | None,
+) -> Iterator[Sweep]:
+    """Halves a grid of target cells until the source cells under each part fit."""
+    parts = box or tuple(slice(0, len(firsts)) for firsts, _ in bands)
+    held = [(firsts[x], counts[x]) for (firsts, counts), x in zip(bands, parts, strict=True)]
+    reached = [(firsts[firsts >= 0], (firsts + counts)[firsts >= 0]) for firsts, counts in held]
+    if not all(firsts.size for firsts, _ in reached):
+        yield Sweep(Window((0,) * len(parts), (1,) * len(parts), [], []), None, box)
+        return
+    starts, stops = [int(x.min()) for x, _ in reached], [int(x.max()) for _, x in reached]
+    dense = _dense(rulers, starts, stops)
+    divisible = [axis for axis, part in enumerate(parts) if part.stop - part.start > 1]
+    if math.prod(dense.shape) > most_nodes and divisible:
+        # Across the most stored chunks, so that few are decoded twice.
+        axis = max(divisible, key=lambda k: dense.shape[k] / np.diff(edges[k]).max())
+        start, stop = parts[axis].start, parts[axis].stop
+        for half in (slice(start, (start + stop) // 2), slice((start + stop) // 2, stop)):
+            smaller = (*parts[:axis], half, *parts[axis + 1 :])
+            yield from _boxes(rulers, edges, bands, most_nodes, smaller)
+        return
+    pieces = list(map(_pieces, rulers, edges, starts, stops))
+    touches = []
+    for along, (firsts, ends), start in zip(pieces, reached, starts, strict=True):
+        lows, highs = np.array([(x.local.start, x.local.stop) for x in along]).T + start
+        begun = np.searchsorted(np.sort(firsts), highs, "left")
+        touches.append(np.flatnonzero(begun > np.searchsorted(np.sort(ends), lows, "right")))
+    touched = np.zeros([len(along) for along in pieces], np.bool_)
+    touched[np.ix_(*touches)] = True
+    yield Sweep(_only(touched, pieces, dense), None, box)
 
 
 def _tile(rulers: Sequence[Ruler], edges: list[Array], most_nodes: float) -> list[int]:
@@ -133,6 +180,10 @@ def _window_of(
     touched = np.zeros([len(along) for along in pieces], np.bool_)
     for corner in itertools.product(*touches):
         touched[np.ix_(*corner) if is_grid else corner] = True
+    return _only(touched, pieces, dense)
+
+
+def _only(touched: Array, pieces: list[list[Stretch]], dense: Window) -> Window:
     if touched.all():
         return dense
     reads: list[tuple[Stretch, ...]] = []

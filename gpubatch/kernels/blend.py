@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gpubatch.kernels.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers, Pointer
 from gpubatch.kernels.marks import BAD_COLUMN, OFF_GRID
 from gpubatch.kernels.methods import Element
+from gpubatch.kernels.monotone import build_monotone
 
 
 class Blend(NamedTuple):
@@ -17,6 +18,7 @@ class Blend(NamedTuple):
     element: Element
     taps: tuple[int, ...]
     skips: bool  # missing values, sharing their weight among the rest
+    monotone: bool = False
 
 
 def build_sample(jit: Compiler, blend: Blend) -> Formula:
@@ -26,6 +28,8 @@ def build_sample(jit: Compiler, blend: Blend) -> Formula:
     part of a complex value, and is 0 for a real one.
     """
     Word = blend.element.word
+    if blend.monotone and blend.taps[0] > 2:
+        return build_monotone(jit, blend.taps[0], Word)
 
     def load(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
         return words[at]
@@ -33,11 +37,7 @@ def build_sample(jit: Compiler, blend: Blend) -> Formula:
     if not blend.skips:
         return _build_chain(jit, jit(load), blend)
 
-    def is_valid(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
-        other = words[at + steps[MAX_AXES]]
-        return Word(1) if (words[at] == words[at]) & (other == other) else Word(0)
-
-    validity = jit(is_valid)
+    validity = build_validity(jit, Word)
 
     def load_valid(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
         value = words[at]
@@ -50,6 +50,16 @@ def build_sample(jit: Compiler, blend: Blend) -> Formula:
         return (Word(0) if valid == Word(0) else total(words, at, steps, weights)) / valid
 
     return jit(renormalised)
+
+
+def build_validity(jit: Compiler, Word: Cast) -> Formula:
+    """A `sample` of one value that gives 0 if either of its parts is missing, and otherwise 1."""
+
+    def is_valid(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
+        other = words[at + steps[MAX_AXES]]
+        return Word(1) if (words[at] == words[at]) & (other == other) else Word(0)
+
+    return jit(is_valid)
 
 
 def build_fills(jit: Compiler, parts: int) -> tuple[Formula, Formula]:
@@ -74,10 +84,13 @@ def build_fills(jit: Compiler, parts: int) -> tuple[Formula, Formula]:
     return jit(fills_of), jit(pick)
 
 
-def build_store(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
-    """Writes one point of `members`: (how many, the output's step, the values' step)."""
+def build_store(jit: Compiler, blend: Blend, Index: Cast, own: Formula | None = None) -> Formula:
+    """Writes one point of `members`: (how many, the output's step, the values' step).
+
+    `own` stands in for the blend's `sample`.
+    """
     parts = blend.element.parts
-    sample, (fills_of, pick) = build_sample(jit, blend), build_fills(jit, parts)
+    sample, (fills_of, pick) = own or build_sample(jit, blend), build_fills(jit, parts)
 
     def store(
         out: Pointer,

@@ -7,22 +7,30 @@ import numpy as np
 from gpubatch.kernels.blend import Blend, build_store
 from gpubatch.kernels.dialect import Cast, Compiler, Formula, Number, Numbers, Pointer
 from gpubatch.kernels.indexing import broadcast_strides, generate_offset, generate_subscripts
+from gpubatch.kernels.layers import build_layer_sweep
 from gpubatch.kernels.layout import Loop, Operands, loops_of
 from gpubatch.kernels.locate import build_locate
 from gpubatch.kernels.marks import (
     BAD_COLUMN,
     HIGHEST,
+    LEVEL_NODE,
+    LEVEL_VALUE,
+    LEVELS,
+    MEMBER_OUT,
+    MEMBER_VALUE,
+    MEMBERS,
     MISSING,
     OFF_STATE,
     ROUNDING,
     ROUNDING_SHARE_OF_CELL,
+    TARGET_OUT,
+    TARGET_POSITION,
+    TARGET_VALUE,
+    TARGETS,
     Locator,
 )
+from gpubatch.kernels.methods import averages
 from gpubatch.kernels.recipe import Recipe
-
-# A column has LEVELS nodes, and is taken to TARGETS positions in each of MEMBERS that share it.
-LEVELS, LEVEL_VALUE, LEVEL_NODE, TARGETS, TARGET_OUT, TARGET_VALUE, TARGET_POSITION = range(7)
-MEMBERS, MEMBER_OUT, MEMBER_VALUE, STEPS = range(7, 11)
 
 
 class ColumnLoops(NamedTuple):
@@ -62,10 +70,13 @@ def build_column(jit: Compiler, blend: Blend, locator: Locator, rank: int, Index
         jit(generate_offset(rank, Index)),
     )
     survey, header_of = _build_survey(jit, locator, Index), _build_header(jit, locator)
-    # A column that ends early may have too few nodes for the method.
     sweep = None
-    for count in range(1, max(locator.taps, 1 if locator.method == "only node" else 2) + 1):
-        sweep = _build_sweep(jit, blend, locator.on(count), count, sweep, Index)
+    if averages(locator.method):
+        sweep = build_layer_sweep(jit, blend, locator, Index)
+    else:
+        # A column that ends early may have too few nodes for the method.
+        for count in range(1, max(locator.taps, 1 if locator.method == "only node" else 2) + 1):
+            sweep = _build_sweep(jit, blend, locator.on(count), count, sweep, Index)
     assert sweep is not None
 
     def column(
@@ -87,7 +98,7 @@ def build_column(jit: Compiler, blend: Blend, locator: Locator, rank: int, Index
         header = header_of(nodes, node_at, steps[LEVEL_NODE], count, sign, marks)
         value_at = offset(at, start * steps[LEVEL_VALUE], strides[1])
         starts = (offset(at, Index(0), strides[0]), value_at, offset(at, Index(0), strides[2]))
-        sweep(count, state, header, starts, steps, fills, out, values, positions, nodes)
+        sweep(count, state, header, starts, steps, fills, marks, out, values, positions, nodes)
 
     return jit(column)
 
@@ -179,6 +190,7 @@ def _build_sweep(
         starts: Numbers,
         steps: Pointer,
         fills: Pointer,
+        marks: Pointer,
         out: Pointer,
         values: Pointer,
         positions: Pointer,
@@ -205,14 +217,17 @@ def _build_sweep(
         starts: Numbers,
         steps: Pointer,
         fills: Pointer,
+        marks: Pointer,
         out: Pointer,
         values: Pointer,
         positions: Pointer,
         nodes: Pointer,
     ) -> None:
         if count >= least:
-            longer(count, state, header, starts, steps, fills, out, values, positions, nodes)
+            longer(count, state, header, starts, steps, fills, marks, out, values, positions, nodes)
         else:
-            shorter(count, state, header, starts, steps, fills, out, values, positions, nodes)
+            shorter(
+                count, state, header, starts, steps, fills, marks, out, values, positions, nodes
+            )
 
     return jit(by_length)

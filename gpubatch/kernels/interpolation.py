@@ -9,7 +9,7 @@ from gpubatch.kernels.fills import is_numeric, make_fills
 from gpubatch.kernels.geometry import Geometry
 from gpubatch.kernels.layout import Operands, Strided
 from gpubatch.kernels.marks import OFF_GRID
-from gpubatch.kernels.methods import TAPS, DType, element_of
+from gpubatch.kernels.methods import DType, copies_bits, element_of, why_unsupported
 from gpubatch.kernels.recipe import Recipe
 from gpubatch.kernels.ruler import AxisSpec, make_ruler
 
@@ -38,8 +38,8 @@ class Interpolation:
         marker: int | None = None,
         coded: bool = False,
     ) -> None:
-        if skips and TAPS[method] > 2:
-            raise ValueError(f"{method} cannot skip missing values; linear can")
+        if reason := why_unsupported(method, len(axes), skips=skips):
+            raise ValueError(reason)
         self.geometry, self.axes, self.method, self.dtype = geometry, tuple(axes), method, dtype
         off_grids = [axis.rules.off_grid for axis in axes]
         # Off the grid along several axes, an error outranks NaN, and NaN a number.
@@ -61,8 +61,16 @@ class Interpolation:
             dtype.kind in "fc" or marker is not None or all(map(is_numeric, off_grids))
         )
         taps = tuple(locator.taps for locator in self.locators)
-        blend = Blend(element_of(dtype, method), taps, skips and TAPS[method] > 1)
+        skips = skips and not copies_bits(method)
+        blend = Blend(element_of(dtype, method), taps, skips, monotone=method == "pchip")
         self.recipe = Recipe(blend, self.locators, tuple(ruler.size for ruler in self.rulers))
+
+    def as_given(self, positions: Sequence[Any]) -> list[Any]:
+        """The positions that a kernel's stand for, which under `conservative` are cell numbers."""
+        return [
+            x if axis.cells is None else axis.cells.centres[x]
+            for x, axis in zip(positions, self.axes, strict=True)
+        ]
 
     def operands(self, call: Call) -> Operands:
         """Describe a call's arrays. Kernels check no bounds, so a mismatch must stop here."""
@@ -90,6 +98,8 @@ def _check_shapes(operands: Operands, recipe: Recipe) -> None:
         shapes.append(tuple(1 if source is None else held[source] for source in geometry.sources))
         fits &= all(held[axis] >= n for axis, n in zip(geometry.axes, lengths, strict=True))
     fits &= all(size in (1, n) for shape in shapes for size, n in zip(shape, out, strict=True))
+    if operands.nodes and recipe.locators[0].bounded:
+        fits &= operands.nodes.shape[geometry.axes[0]] == 3 * recipe.sizes[0]
     if not fits:
         raise ValueError(
             f"the kernel's axes have {recipe.sizes} nodes, which does not fit {operands}"

@@ -146,7 +146,7 @@ def _build_stencil(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         cell, before, after, width = find_cell(x, header, marks, size)
         return cell, (fraction(before, after, width, beyond), none[1], none[2], none[3])
 
-    if locator.method == "cubic":
+    if locator.method in ("cubic", "pchip"):
         return _build_cubic(jit, locator, Index, find_cell, fraction)
     stencils = {
         "only node": only_node,
@@ -240,13 +240,15 @@ def _build_fraction(jit: Compiler, locator: Locator) -> Formula:
 def _build_cubic(
     jit: Compiler, locator: Locator, Index: Cast, find_cell: Formula, fraction: Formula
 ) -> Formula:
-    """Hermite with three-point slopes, in the equal form of a blend of two parabolas.
+    """A stencil over a cell and its two neighbours.
 
-    One passes through the cell and the node before it, the other through the cell and the node
-    after it. An end cell has only one of them.
+    `cubic` is Hermite with three-point slopes, in the equal form of a blend of two parabolas. One
+    passes through the cell and the node before it, the other through the cell and the node after
+    it. An end cell has only one of them. `pchip` has the weights that `monotone.py` describes.
     """
     Weight, Quotient = locator.weight, _quotient_type(locator)
     taps, zero, one = locator.taps, Weight(0), Weight(1)
+    monotone = locator.method == "pchip"
 
     node, distance = build_node(jit, locator), _build_distance(jit, locator)
 
@@ -267,6 +269,12 @@ def _build_cubic(
         is_last = cell == Index(size - Index(2))
         left = relative_width(header, marks, cell - Index(not is_first), width)
         right = relative_width(header, marks, cell + Index(not is_last), width)
+        # At either end the stencil slides inward, so that every tap is a real node.
+        slid_back = Index(cell + Index(taps - 1)) > size
+        first = Index(cell - Index(not is_first) - Index(slid_back))
+        if monotone:
+            place = Weight(cell - first)
+            return first, (t, zero if is_first else left, zero if is_last else right, place)
         sag = t * (t - one)
         left_bend = sag * (zero if is_first else (one if is_last else one - t)) / (one + left)
         right_bend = sag * (one if is_first else (zero if is_last else t)) / (one + right)
@@ -274,9 +282,6 @@ def _build_cubic(
         w3 = right_bend / right
         w1 = (one - t) - left_bend - w0 + right_bend
         w2 = t + left_bend - right_bend - w3
-        # At either end the stencil slides inward, so that every tap is a real node.
-        slid_back = Index(cell + Index(taps - 1)) > size
-        first = Index(cell - Index(not is_first) - Index(slid_back))
         return first, (
             w1 if is_first else (zero if slid_back else w0),
             w2 if is_first else (w0 if slid_back else w1),

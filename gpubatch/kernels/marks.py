@@ -11,6 +11,15 @@ SIGN, ROUNDING, DENSITY, OFF_STATE, BASE, PERIOD, NODES = range(8, 15)
 # A column's header goes on to say where its nodes are.
 COLUMN_AT, COLUMN_STEP = NODES, NODES + 1
 
+# Under `conservative`, marks open with a band for each target cell: its first source cell or its
+# state, how many it overlaps, and where in the marks their weights start. With per-column nodes
+# they are a header, then the two bounds of each target cell.
+BAND_FIRST, BAND_COUNT, BAND_WEIGHTS, BAND_SIZE = range(4)
+
+# A column has LEVELS nodes, and is taken to TARGETS positions in each of MEMBERS that share it.
+LEVELS, LEVEL_VALUE, LEVEL_NODE, TARGETS, TARGET_OUT, TARGET_VALUE, TARGET_POSITION = range(7)
+MEMBERS, MEMBER_OUT, MEMBER_VALUE, STEPS = range(7, 11)
+
 # Each axis has its own state from OFF_GRID upwards, and each state its own fill.
 STATES = 2 + MAX_AXES
 BAD_COLUMN, MISSING, OFF_GRID = range(-STATES, 3 - STATES)
@@ -32,11 +41,12 @@ class Locator(NamedTuple):
     periodic: bool = False
     log: bool = False
     extrapolates: bool = False
+    bounded: bool = False  # each column's nodes are followed by their first and second bounds
 
     def on(self, size: int) -> "Locator":
         """The same on an axis of `size` nodes, which may be too few for the method."""
         taps = min(self.taps, size)
-        method = "linear" if size == 2 and self.method == "cubic" else self.method
+        method = "linear" if size == 2 and self.taps > 2 else self.method
         return self._replace(
             method="only node" if size == 1 else method,
             taps=taps,

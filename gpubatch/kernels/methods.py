@@ -8,10 +8,20 @@ from gpubatch.errors import suggest
 from gpubatch.kernels.dialect import Cast
 
 DType: TypeAlias = np.dtype[Any]
-Method: TypeAlias = Literal["nearest", "lower", "linear", "cosine", "cubic"]
+Method: TypeAlias = Literal[
+    "nearest", "lower", "linear", "cosine", "cubic", "pchip", "conservative"
+]
 
-# How many neighbouring nodes each method reads along an axis.
-TAPS: dict[str, int] = {"nearest": 1, "lower": 1, "linear": 2, "cosine": 2, "cubic": 4}
+# How many neighbouring nodes each method reads along an axis; 0 for as many as a cell overlaps.
+TAPS: dict[str, int] = {
+    "nearest": 1,
+    "lower": 1,
+    "linear": 2,
+    "cosine": 2,
+    "cubic": 4,
+    "pchip": 4,
+    "conservative": 0,
+}
 
 
 class Element(NamedTuple):
@@ -34,6 +44,19 @@ def copies_bits(method: str) -> bool:
     if method not in TAPS:
         raise ValueError(f"{method!r} is not a method. {suggest(method, TAPS)}")
     return TAPS[method] == 1
+
+
+def averages(method: str) -> bool:
+    """Whether the method takes means over cells, not values at points."""
+    return TAPS.get(method) == 0
+
+
+def why_unsupported(method: str, axes: int, *, skips: bool = False) -> str | None:
+    if skips and TAPS[method] > 2:
+        return f"{method} cannot skip missing values; linear can"
+    if method == "pchip" and axes > 1:
+        return f"pchip works along one axis, not {axes}; use cubic, or one axis at a time"
+    return None
 
 
 def floating_type(dtype: DType) -> DType:

@@ -23,7 +23,7 @@ def unroll(nodes: NDArray[Any], period: float, taps: int, rounding: float) -> Li
     given = nodes.astype(np.float64)
     if not np.isfinite(given).all():
         raise ValueError("nodes must be finite")
-    sign, rising = _one_turn(given, period, rounding)
+    sign, rising = one_turn(given, period, rounding)
     if len(rising) > 1 and rising[-1] - rising[0] >= period - rounding:
         rising = rising[:-1]  # the last node repeats the first
     cycle, gaps = len(rising), np.diff(rising, append=rising[0] + period)
@@ -39,7 +39,7 @@ def unroll(nodes: NDArray[Any], period: float, taps: int, rounding: float) -> Li
     return Line(line, sign, int(order[0]), cycle, float(base), bool(is_closed))
 
 
-def _one_turn(nodes: NDArray[np.float64], period: float, rounding: float) -> tuple[int, Any]:
+def one_turn(nodes: NDArray[np.float64], period: float, rounding: float) -> tuple[int, Any]:
     """The direction in which the nodes go round at most once, and the nodes without their jump."""
     # Two nodes go round either way; the way that needs no jump is tried first.
     for sign in (1, -1) if nodes[-1] >= nodes[0] else (-1, 1):
@@ -48,6 +48,6 @@ def _one_turn(nodes: NDArray[np.float64], period: float, rounding: float) -> tup
         if (np.diff(rising) > 0).all() and rising[-1] - rising[0] <= period + rounding:
             return sign, rising
     raise ValueError(
-        f"nodes from {nodes[0]:g} to {nodes[-1]:g} must go round the period, {period:g}, in one "
-        "direction and at most once; if they are not periodic, set the period to none"
+        f"coordinates from {nodes[0]:g} to {nodes[-1]:g} must go round the period, {period:g}, in "
+        "one direction and at most once; if they are not periodic, set the period to none"
     )

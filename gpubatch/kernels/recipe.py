@@ -7,12 +7,23 @@ import numpy as np
 from gpubatch.kernels.blend import Blend
 from gpubatch.kernels.geometry import Shape
 from gpubatch.kernels.marks import Locator
+from gpubatch.kernels.methods import averages
 
 
 class Recipe(NamedTuple):
     blend: Blend
     locators: tuple[Locator, ...]
     sizes: Shape  # of the whole axes
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether the numbers of target cells stand in for positions."""
+        return averages(self.locators[0].method)
+
+    @property
+    def is_banded(self) -> bool:
+        """Whether its rulers are tables of overlaps."""
+        return self.takes_numbers and not self.locators[0].column
 
     @property
     def units(self) -> list[int]:

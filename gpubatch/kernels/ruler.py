@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.kernels import marks
+from gpubatch.kernels.cells import Cells
 from gpubatch.kernels.dialect import Cast
 from gpubatch.kernels.marks import ROUNDING_SHARE_OF_CELL, ROUNDING_ULPS, Locator
-from gpubatch.kernels.methods import TAPS, DType, floating_type
+from gpubatch.kernels.methods import TAPS, DType, averages, floating_type
+from gpubatch.kernels.overlaps import tabulate, target_bounds
 from gpubatch.kernels.periods import unroll
 
 EDGE_RULES = ("clamp", "extrapolate", "error")
 _LAST_EXACT_FLOAT32 = 2**24
+_LEAST_CELL_ROUNDING = 8  # times that of float64, in which bounds are worked out
 
 
 class Rules(NamedTuple):
@@ -28,6 +31,7 @@ class AxisSpec(NamedTuple):
     nodes: NDArray[Any] | DType | None  # None for 0..n-1, or the type of per-column nodes
     positions: DType
     rules: Rules = Rules()
+    cells: Cells | None = None  # for `conservative`
 
 
 class Ruler(NamedTuple):
@@ -38,11 +42,17 @@ class Ruler(NamedTuple):
     marks: NDArray[Any]
     shift: int
     cycle: int
+    widest: int = 0  # of its stencils, where they vary
+
+    @property
+    def reach(self) -> int:
+        """The most nodes that one stencil has."""
+        return self.widest or self.locator.taps
 
 
 def make_ruler(axis: AxisSpec, values: DType, method: str, state: int = marks.OFF_GRID) -> Ruler:
     """`state` is what a position off this axis's grid gets."""
-    size, nodes, positions, rules = axis
+    size, nodes, positions, rules, _ = axis
     if size == 0:
         raise ValueError("an interpolated axis is empty, so there is nothing to interpolate from")
     _require_real("positions", positions)
@@ -51,6 +61,8 @@ def make_ruler(axis: AxisSpec, values: DType, method: str, state: int = marks.OF
             f"a period must be a positive number on a linear scale, not {rules.period}"
         )
     edge = rules.off_grid if rules.off_grid in ("clamp", "extrapolate") else None
+    if averages(method):
+        return _cell_ruler(axis, values, method, edge, state)
     if isinstance(nodes, np.dtype):
         return _column_ruler(axis, nodes, values, method, edge, state)
     if nodes is None and rules.period is None and not rules.log:
@@ -60,7 +72,7 @@ def make_ruler(axis: AxisSpec, values: DType, method: str, state: int = marks.OF
     )
 
 
-def check_nodes(nodes: NDArray[Any], size: int, rules: Rules) -> None:
+def check_nodes(nodes: NDArray[Any], size: int, rules: Rules, noun: str = "node") -> None:
     """Raise unless the nodes are `size` finite numbers that strictly rise or fall."""
     _require_real("nodes", nodes.dtype)
     if nodes.shape != (size,):
@@ -74,12 +86,12 @@ def check_nodes(nodes: NDArray[Any], size: int, rules: Rules) -> None:
     if not ordered.all():
         at = int(np.argmin(ordered))
         raise ValueError(
-            f"nodes must be strictly increasing or decreasing, but node {at} is {nodes[at]} "
-            f"and node {at + 1} is {nodes[at + 1]}"
+            f"{noun}s must be strictly increasing or decreasing, but {noun} {at} is {nodes[at]} "
+            f"and {noun} {at + 1} is {nodes[at + 1]}"
         )
     limit = float(np.finfo(nodes.dtype).max) if nodes.dtype.kind == "f" else 2**63 - 1
     if not (abs(first) <= limit and abs(last) <= limit and abs(last - first) <= limit):
-        raise ValueError(f"nodes and their span must be finite, but run from {first} to {last}")
+        raise ValueError(f"{noun}s and their span must be finite, but run from {first} to {last}")
     if rules.log and min(first, last) <= 0:
         raise ValueError(f"a log scale needs positive nodes, but they run from {first} to {last}")
 
@@ -118,7 +130,7 @@ def _column_ruler(
 def _node_ruler(
     axis: AxisSpec, nodes: NDArray[Any], values: DType, method: str, edge: Any, state: int
 ) -> Ruler:
-    size, _, positions, (_, period, log) = axis
+    size, _, positions, (_, period, log), _ = axis
     check_nodes(nodes, size, axis.rules)
     locator = _locator(nodes.dtype.char in "ef" and not period, positions, values, method, edge)
     locator = locator._replace(periodic=period is not None, log=log)
@@ -149,6 +161,53 @@ def _node_ruler(
     return Ruler(
         locator.on(len(rising)), len(rising), np.concatenate([header, rising]), shift, cycle
     )
+
+
+def _cell_ruler(axis: AxisSpec, values: DType, method: str, edge: Any, state: int) -> Ruler:
+    """Its kernel takes the numbers of target cells in place of positions."""
+    size, nodes, positions, rules, cells = axis
+    assert cells is not None
+    if rules.log:
+        raise ValueError("conservative has no log scale; use `scale: linear`, or linear or pchip")
+    _check_centres(cells.centres, rules)
+    locator = _locator(False, positions, values, method, None)._replace(position=np.int64)
+    kinds = [x.dtype for x in (cells.centres, cells.source, cells.target) if x is not None]
+
+    def rounding(largest: float, kind: DType) -> float:
+        least = _LEAST_CELL_ROUNDING * _rounding(largest + (rules.period or 0), np.dtype(float))
+        return max(_rounding(largest, kind, *kinds), least)
+
+    if isinstance(nodes, np.dtype):
+        if cells.latitude:
+            raise ValueError("conservative needs latitudes that all columns share; linear does not")
+        ruler = _column_ruler(axis, nodes, values, method, edge, state)
+        locator = locator._replace(column=ruler.locator.column, bounded=cells.bounded_columns)
+        table = np.concatenate([ruler.marks, target_bounds(cells, None, 0).ravel()])
+        table[marks.ROUNDING] = rounding(1, nodes)
+        return ruler._replace(locator=locator, marks=table)
+
+    nodes = np.arange(size) if nodes is None else nodes
+    check_nodes(nodes, size, rules)
+    if all(x.kind != "f" for x in (nodes.dtype, *kinds)) and not (rules.period or cells.latitude):
+        # Counted from nearby, times stay exact as floats.
+        origin = nodes[:1].astype(np.int64)
+        nodes, cells = nodes.astype(np.int64) - origin, cells.counted_from(origin)
+    slack = rounding(float(np.abs(nodes).max()), nodes.dtype)
+    table, size, *rest = tabulate(nodes, cells, rules.period, slack, None if edge else state)
+    return Ruler(locator, size, table, *rest)
+
+
+def _check_centres(centres: NDArray[Any], rules: Rules) -> None:
+    try:
+        if (centres != centres).any() or (centres == np.iinfo(np.int64).min).any():
+            raise ValueError("some are missing")
+        if centres.size:
+            check_nodes(centres, len(centres), rules, "position")
+    except ValueError as error:
+        raise ValueError(
+            f"conservative takes positions as the centres of cells: {error}. "
+            "linear takes any positions."
+        ) from None
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,8 @@ from gpubatch.kernels.cpu.launch import CpuKernel
 from gpubatch.kernels.cpu.stages import build_firsts, build_tally
 from gpubatch.kernels.fills import FORBIDDEN_CODE, is_numeric
 from gpubatch.kernels.interpolation import Call, Interpolation
+from gpubatch.kernels.marks import BAD_COLUMN
+from gpubatch.kernels.overlaps import spans
 from gpubatch.kernels.ruler import Ruler
 
 Array = NDArray[Any]
@@ -66,6 +68,12 @@ def probe(
         for x, rule in zip(work.axes, off_grids, strict=True)
     ]
     geometry, dtype = work.geometry, np.dtype(work.locators[0].weight)
+    coded = Interpolation(geometry, axes, work.method, dtype, coded=True)
+    if coded.recipe.is_banded:
+        # The tables say it all, and a kernel would sum zeros over the whole source grid.
+        firsts = [spans(x.marks, at)[0] for x, at in zip(coded.rulers, positions, strict=True)]
+        states = np.minimum.reduce(np.broadcast_arrays(*firsts))
+        return np.where(states < 0, coded.fills[np.minimum(states, -1) - BAD_COLUMN], 0)
     shapes = [position.shape for position in positions]
     if nodes is not None:
         shapes.append(tuple(1 if x is None else nodes.shape[x] for x in geometry.sources))
@@ -73,8 +81,7 @@ def probe(
     sizes = dict(zip(geometry.axes, work.recipe.sizes, strict=True))
     rank = 1 + max(*sizes, *(x or 0 for x in geometry.sources))
     zeros = np.broadcast_to(dtype.type(0), [sizes.get(dim, 1) for dim in range(rank)])
-    kernel = CpuKernel(Interpolation(geometry, axes, work.method, dtype, coded=True))
-    kernel(Call(zeros, positions, out, nodes))
+    CpuKernel(coded)(Call(zeros, positions, out, nodes))
     return out
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,12 @@ from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.job.ranges import Range, Spacing
 from gpubatch.job.schema import Axis, Operation, Stored
 from gpubatch.job.times import parse_time
+from gpubatch.kernels.cells import Cells
+from gpubatch.kernels.methods import averages
 from gpubatch.kernels.ruler import AxisSpec, Rules, check_nodes
 from gpubatch.labels import conventions, times
 from gpubatch.labels.alignment import check_same_labels
+from gpubatch.labels.bounds import bounds_variable, read_bounds, shared_level_bounds, with_bounds
 from gpubatch.labels.levels import Columns, columns_of
 from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 
@@ -37,6 +40,10 @@ class ResolvedAxis:
     home: Dataset | None = None  # where the positions are stored, unless the job lists them
     uses: frozenset[Variable] = frozenset()
     has_own_rule: bool = False  # whether the job said what happens off this axis's grid
+    # Looked for only if the job has a method that averages.
+    node_bounds: NDArray[Any] | None = None
+    position_bounds: NDArray[Any] | None = None
+    label_bounds: Variable | None = None
 
     @property
     def needs(self) -> list[str]:
@@ -44,9 +51,25 @@ class ResolvedAxis:
         terms = self.columns.terms.values() if self.columns else ()
         return [self.dim, *(dim for term in terms for dim in term.dims)]
 
-    def spec(self, size: int) -> AxisSpec:
+    @property
+    def is_latitude(self) -> bool:
+        return any(map(conventions.is_latitude, (self.node_attrs, self.labels.attrs)))
+
+    def spec(self, size: int, method: str) -> AxisSpec:
         nodes = self.columns.dtype if self.columns else self.nodes
-        return AxisSpec(size, nodes, self.positions.dtype, self.rules)
+        cells = self._cells() if averages(method) else None
+        return AxisSpec(size, nodes, self.positions.dtype, self.rules, cells)
+
+    def _cells(self) -> Cells:
+        if self.is_latitude and str(self.node_attrs.get("units")).startswith("rad"):
+            raise ValueError("conservative needs latitudes in degrees; linear takes any unit")
+        return Cells(
+            self.positions.read().ravel(),
+            self.node_bounds,
+            self.position_bounds,
+            self.is_latitude,
+            bool(self.columns and self.columns.bounds),
+        )
 
     def show(self, number: Any) -> str:
         return self.timeline.show(number) if self.timeline else f"{number:g}"
@@ -58,17 +81,26 @@ class ResolvedAxis:
         )
 
 
+class _Nodes(NamedTuple):
+    """Shared nodes, or those of each column; neither means 0..n-1."""
+
+    shared: Variable | None
+    columns: Columns | None = None
+    bounds: Variable | None = None  # of shared nodes
+
+
 def resolve_axes(operation: Operation, source: Dataset, opener: Opener) -> list[ResolvedAxis]:
     dims = [find_dim(key, source, "axes") for key in operation.axes]
     if len(set(dims)) < len(dims):
         raise JobRefusedError(f"axes: two of {', '.join(operation.axes)} are the same dimension")
-    resolved = []
+    resolved, method = [], operation.method
+    has_cells = any(map(averages, method.values() if isinstance(method, dict) else [method]))
     for dim, (key, axis) in zip(dims, operation.axes.items(), strict=True):
         said = axis.off_grid is not None or "off_grid" in operation.model_fields_set
         if axis.off_grid is None:
             axis = axis.model_copy(update={"off_grid": operation.off_grid})
         try:
-            found = _resolve(f"axes.{key}", dim, axis, dims, source, opener)
+            found = _resolve(f"axes.{key}", dim, axis, dims, source, opener, has_cells)
             resolved.append(replace(found, has_own_rule=said))
         except JobRefusedError:
             raise
@@ -100,12 +132,18 @@ def find_dim(name: str, source: Dataset, key: str) -> str:
 
 
 def _resolve(
-    key: str, dim: str, axis: Axis, dims: list[str], source: Dataset, opener: Opener
+    key: str,
+    dim: str,
+    axis: Axis,
+    dims: list[str],
+    source: Dataset,
+    opener: Opener,
+    has_cells: bool,
 ) -> ResolvedAxis:
     size = max(v.sizes[dim] for v in source.variables.values() if dim in v.dims)
     if size == 0:
         raise ValueError("the dimension is empty")
-    origin, columns = _find_nodes(key, dim, size, axis, dims, source, opener)
+    origin, columns, bounds = _find_nodes(key, dim, size, axis, dims, source, opener, has_cells)
     node_attrs = columns.attrs if columns else origin.attrs if origin else {}
     home = None
     if isinstance(axis.to, Range | list):
@@ -143,22 +181,45 @@ def _resolve(
         ours = "" if nodes is None else f" ({resolved.describe(nodes)})"
         theirs = f" ({resolved.describe(labels.read())})" if labels.nbytes < _MOST_DESCRIBED else ""
         raise ValueError(f"the nodes{ours} and the positions{theirs} state different {clash}")
-    return resolved
+
+    def numbers(stated: Variable | None, centres: Variable | None) -> NDArray[Any] | None:
+        if stated is None or centres is None:
+            return None
+        return read_bounds(timeline.attach(stated) if timeline else stated, centres)
+
+    label_bounds = bounds_variable(labels, home) if has_cells else None
+    return replace(
+        resolved,
+        node_bounds=numbers(bounds, origin),
+        position_bounds=numbers(label_bounds, labels),
+        label_bounds=label_bounds,
+    )
 
 
 def _find_nodes(
-    key: str, dim: str, size: int, axis: Axis, dims: list[str], source: Dataset, opener: Opener
-) -> tuple[Variable | None, Columns | None]:
-    """Shared nodes, or those of each column; neither means 0..n-1."""
+    key: str,
+    dim: str,
+    size: int,
+    axis: Axis,
+    dims: list[str],
+    source: Dataset,
+    opener: Opener,
+    has_cells: bool,
+) -> _Nodes:
+    def stored(variable: Variable | None, home: Dataset) -> _Nodes:
+        return _Nodes(
+            variable, None, bounds_variable(variable, home) if variable and has_cells else None
+        )
+
     if axis.nodes is None:
-        return source.coordinate(dim), None
+        return stored(source.coordinate(dim), source)
     # The coordinate's units say nothing about nodes that the job gives.
     if isinstance(axis.nodes, Spacing):
         if isinstance(axis.nodes.start, str):
-            return times.typed_times(dim, axis.nodes, None, size), None
-        return Variable(dim, (dim,), axis.nodes.take(size)), None
+            return _Nodes(times.typed_times(dim, axis.nodes, None, size))
+        return _Nodes(Variable(dim, (dim,), axis.nodes.take(size)))
     if isinstance(axis.nodes, list):
-        return _listed(dim, axis.nodes, None), None
+        return _Nodes(_listed(dim, axis.nodes, None))
 
     origin, home = _look_up(axis.nodes, f"{key}.from", source, opener)
     if home.coordinate(dim) is not origin:
@@ -166,7 +227,7 @@ def _find_nodes(
     if len(origin.dims) == 1 and "formula_terms" not in origin.attrs:
         if home is source and origin.named and origin.dims != (dim,):
             raise ValueError(f"'{origin.name}' runs along {origin.dims}, not '{dim}'")
-        return origin, None
+        return stored(origin, home)
     columns = columns_of(origin, home)
     spanned = {name for term in columns.terms.values() for name in term.dims}
     check_same_labels(spanned - set(origin.dims), source, home, f"{key}.from")
@@ -174,12 +235,14 @@ def _find_nodes(
         raise ValueError(f"'{origin.name}' varies over {sorted(spanned)}; {_CURVILINEAR}")
     if dim not in spanned:
         raise ValueError(f"'{origin.name}' runs along {sorted(spanned)}, not '{dim}'")
+    columns = with_bounds(columns, origin, dim, home) if has_cells else columns
     if spanned == {dim}:
         levels = columns.combine({name: term.read() for name, term in columns.terms.items()})
-        return replace(origin, data=levels, attrs=columns.attrs), None
+        shared = replace(origin, data=levels, attrs=columns.attrs)
+        return _Nodes(shared, None, shared_level_bounds(columns))
     if len(dims) > 1:
         raise ValueError("per-column nodes allow only one interpolated axis; use two jobs")
-    return None, columns
+    return _Nodes(None, columns)
 
 
 def _listed(dim: str, given: Range | list[Any], nodes: Variable | None) -> Variable:

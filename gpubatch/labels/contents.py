@@ -58,7 +58,10 @@ def resolve_contents(
             sizes |= variable.sizes
 
     present = {*copied, *(field.name for field in fields)}
-    auxiliary = [name for name, variable in coordinates.items() if variable.dims != (name,)]
+    bounds = conventions.bounds_variables(Dataset(coordinates))
+    auxiliary = [
+        name for name, x in coordinates.items() if x.dims != (name,) and name not in bounds
+    ]
     return Contents(
         source,
         axes,

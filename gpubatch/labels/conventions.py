@@ -26,6 +26,12 @@ def is_longitude(attrs: Mapping[str, Any]) -> bool:
     return attrs.get("units") in _EAST or attrs.get("standard_name") == "longitude"
 
 
+def is_latitude(attrs: Mapping[str, Any]) -> bool:
+    """Of the Earth, or of a grid with a rotated pole."""
+    named = attrs.get("standard_name") in ("latitude", "grid_latitude")
+    return named or attrs.get("units") in _NORTH
+
+
 def is_categorical(variable: Variable) -> bool:
     is_boolean = variable.data.dtype.kind == "b" or variable.attrs.get("dtype") == "bool"
     return is_boolean or any(key in variable.attrs for key in _FLAGS)

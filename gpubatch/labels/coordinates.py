@@ -2,10 +2,15 @@
 
 from dataclasses import replace
 
-from gpubatch.labels import conventions
+import numpy as np
+
+from gpubatch.kernels.cells import bounds_of
+from gpubatch.kernels.methods import averages
+from gpubatch.labels import conventions, times
 from gpubatch.labels.alignment import check_same_coordinate
 from gpubatch.labels.arrays import Selected
 from gpubatch.labels.axes import ResolvedAxis
+from gpubatch.labels.bounds import read_bounds
 from gpubatch.labels.fields import Field
 from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
 
@@ -49,8 +54,41 @@ def new_coordinates(
         data = axis.labels.data
         if dims != positions.dims:
             data = Selected(data, [None if dim in dims else 0 for dim in positions.dims])
-        coordinates[name] = Variable(name, dims, data, attrs)
+        coordinates[name] = coordinate = Variable(name, dims, data, attrs)
+        if any(averages(field.method) for field in fields):
+            beside = [x for x in staying.values() if x.name != axis.labels.attrs.get("bounds")]
+            used = {dim: size for x in beside for dim, size in x.sizes.items()} | sizes
+            taken = {*coordinates, *(x.name for x in beside), *(x.name for x in fields)}
+            if bounds := _bounds_used(axis, coordinate, taken, used):
+                coordinates[name] = replace(coordinate, attrs={**attrs, "bounds": bounds.name})
+                coordinates[bounds.name] = bounds
     return labels | coordinates
+
+
+def _bounds_used(
+    axis: ResolvedAxis, coordinate: Variable, taken: set[str], sizes: dict[str, int]
+) -> Variable | None:
+    """The target cells, where they can be stated beside the coordinate."""
+    stated, labels = axis.label_bounds, axis.labels
+    name = stated.name if stated else f"{coordinate.name}_bnds"
+    vertex = next(x for x in (*(stated.dims if stated else ()), "bnds") if x not in labels.dims)
+    is_duration = labels.data.dtype.kind == "m"
+    if name in taken or sizes.get(vertex, 2) != 2 or len(coordinate.dims) != 1 or is_duration:
+        return None
+    if stated and stated.dims == (*coordinate.dims, vertex):
+        return replace(stated, attrs=conventions.without_bounds(stated.attrs))
+    line = None if labels.is_numeric else axis.timeline
+    centres = (axis.positions if line else labels).read().ravel()
+    given = stated and read_bounds(line.attach(stated) if line else stated, labels)
+    bounds = bounds_of(centres, given, axis.rules.period, axis.is_latitude, 0)
+    falls = np.median(np.diff(centres.astype(float))) < 0 if len(centres) > 1 else False
+    bounds = bounds[:, ::-1] if falls else bounds
+    attrs = {key: labels.attrs[key] for key in ("units", "calendar") if key in labels.attrs}
+    if line:
+        microseconds = np.rint(bounds * line.tick / 1000).astype(np.int64) + line.origin // 1000
+        bounds, units = times.count_times(microseconds, None)
+        attrs = {"units": units, "calendar": line.calendar}
+    return Variable(name, (*coordinate.dims, vertex), bounds, attrs)
 
 
 def _labels_beside(axis: ResolvedAxis, dims: list[str], source: Dataset) -> dict[str, Variable]:

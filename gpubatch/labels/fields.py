@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpubatch.errors import JobRefusedError
+from gpubatch.kernels.cells import check_grid
 from gpubatch.kernels.geometry import Geometry, Shape
 from gpubatch.kernels.interpolation import Interpolation
-from gpubatch.kernels.methods import copies_bits, floating_type, result_type
+from gpubatch.kernels.methods import averages, copies_bits, floating_type, result_type
 from gpubatch.labels import conventions, times
 from gpubatch.labels.alignment import check_same_labels
 from gpubatch.labels.axes import ResolvedAxis
@@ -45,7 +46,7 @@ class Field:
         return [
             self.values,
             *self.positions,
-            *(self.columns.terms.values() if self.columns else ()),
+            *(self.columns.variables if self.columns else ()),
         ]
 
     def is_shared(self, positions: Variable) -> bool:
@@ -79,6 +80,8 @@ def resolve_field(
         (0, *(1 + values.dims.index(dim) if dim in batch else None for dim in sizes)),
     )
     columns = axes[0].columns
+    if columns and not averages(method):
+        columns = replace(columns, bounds={})
     for term in columns.terms.values() if columns else ():
         if any(values.sizes[dim] != size for dim, size in term.sizes.items()):
             raise JobRefusedError(
@@ -94,7 +97,10 @@ def resolve_field(
         dtype = result_type(stored, method)
         is_exact = dtype.kind not in "fc"
         marker = int(encoding.missing[0]) if is_exact and encoding.missing else None
-        specs = [axis.spec(values.sizes[axis.dim]) for axis in axes]
+        if averages(method):
+            shapes = [(1, *(x.sizes.get(dim, 1) for dim in sizes)) for x in positions.values()]
+            check_grid(geometry, shapes)
+        specs = [axis.spec(values.sizes[axis.dim], method) for axis in axes]
         work = Interpolation(geometry, specs, method, dtype, skips=skips, marker=marker, coded=True)
     except (ValueError, TypeError) as error:
         raise JobRefusedError(f"'{values.name}': {error}") from None

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,12 @@ class Columns:
     formula: str | None  # its standard name; with none, the one term is the nodes
     attrs: Mapping[str, Any]
     uses: tuple[Variable, ...] = ()
+    # In place of the terms that vary by level, these give the layers' bounds.
+    bounds: dict[str, Variable] = field(default_factory=dict)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*self.terms.values(), *self.bounds.values()]
 
     @property
     def dtype(self) -> DType:
@@ -70,11 +76,7 @@ def columns_of(variable: Variable, home: Dataset) -> Columns:
             raise ValueError(f"per-column nodes must be real numbers, not {variable.data.dtype}")
         return Columns({"nodes": variable}, None, variable.attrs, (variable,))
     name = str(variable.attrs.get("standard_name"))
-    pairs = re.findall(r"(\w+)\s*:\s*(\S+)", str(variable.attrs["formula_terms"]))
-    terms = {
-        term.lower(): home.require(x, f"the formula_terms of '{variable.name}'")
-        for term, x in pairs
-    }
+    terms = terms_of(variable, home)
     used = inspect.signature(_form(name, set(terms))).parameters
     terms = {term: terms[term] for term in used}
 
@@ -88,6 +90,14 @@ def columns_of(variable: Variable, home: Dataset) -> Columns:
     units = [{"units": term.attrs["units"]} for term in measured if "units" in term.attrs]
     kind = _PRESSURE if "ps" in terms or "p0" in terms else _HEIGHT
     return Columns(terms, name, kind | (units[0] if units else {}), (variable, *terms.values()))
+
+
+def terms_of(variable: Variable, home: Dataset) -> dict[str, Variable]:
+    pairs = re.findall(r"(\w+)\s*:\s*(\S+)", str(variable.attrs["formula_terms"]))
+    return {
+        term.lower(): home.require(x, f"the formula_terms of '{variable.name}'")
+        for term, x in pairs
+    }
 
 
 def _form(name: str, terms: set[str]) -> Callable[..., Any]:

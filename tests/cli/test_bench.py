@@ -110,8 +110,17 @@ def test_a_case_that_is_all_fill_is_mistrusted():
 
 
 def test_unimplemented_cases_set_the_status_unless_allowed():
-    assert verdicts("--method=pchip", "9:5", status=1) == ["unimplemented"]
+    assert verdicts("--method=pchip", "9x9:5x5", status=1) == ["unimplemented"]
     assert verdicts("5x5x5x5:3x3x3x3", "--allow-unimplemented") == ["unimplemented"]
+
+
+def test_pchip_and_conservative_have_cases():
+    options = ("--method=pchip,conservative", "--outside=0.2", "--position-dtype=float64")
+    assert verdicts(*options, "--nodes=uneven,column", "9x30:20") == ["passed"] * 4
+    assert verdicts("--method=conservative", "--positions=grid,warp", "2x9x30:20x7", status=1) == [
+        "passed",
+        "unimplemented",
+    ]
 
 
 def test_data_is_seeded_and_never_zero():

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from gpubatch.kernels.cells import Cells
 from gpubatch.kernels.geometry import Geometry
 from gpubatch.kernels.interpolation import Interpolation
 from gpubatch.kernels.ruler import AxisSpec, Rules
@@ -23,6 +24,8 @@ ALL_FLOAT32 = [
     ("cosine", "c8", "f4", ("f4", Rules("extrapolate"), True), (9, 9), 2, np.int32),
     ("linear", "f4", "f4", (np.dtype("f4"), Rules(log=True), False), (9,), 2, np.int32),
     ("cubic", "f4", "f4", np.dtype("f4"), (9,), 3, np.int32),
+    ("pchip", "f4", "f4", "f4", (9,), 2, np.int32),
+    ("pchip", "c8", "f4", np.dtype("f4"), (9,), 2, np.int32),
 ]
 WIDER = [
     *((method, "f8", "f8", "f8", (9, 9), 3, np.int64) for method in METHODS),
@@ -32,6 +35,11 @@ WIDER = [
     ("nearest", "u1", "f8", None, (9, 9), 2, np.int32),
     ("linear", "f4", "f8", ("f8", Rules(period=9), False), (9, 9), 2, np.int32),
     ("cubic", "c16", "f8", np.dtype("f8"), (9,), 4, np.int64),
+    ("pchip", "f8", "f8", "f8", (3,), 2, np.int64),
+    ("conservative", "f4", "f8", "f8", (9, 9), 2, np.int32),
+    ("conservative", "c16", "f8", ("f8", Rules(), True), (9, 9, 9), 4, np.int64),
+    ("conservative", "f4", "f8", np.dtype("f4"), (9,), 2, np.int32),
+    ("conservative", "c8", "f8", (np.dtype("f8"), Rules(), True), (9,), 2, np.int64),
 ]
 
 
@@ -52,7 +60,8 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
         nodes, rules, skips = nodes
     else:
         rules, skips = Rules(), False
-    specs = [AxisSpec(size, _nodes(nodes, size), positions, rules) for size in sizes]
+    cells = Cells(np.arange(3.0), bounded_columns=skips) if method == "conservative" else None
+    specs = [AxisSpec(size, _nodes(nodes, size), positions, rules, cells) for size in sizes]
     geometry = Geometry(tuple(range(len(sizes))), ())
     recipe = Interpolation(geometry, specs, method, values, skips=skips).recipe
     source = source_of(Variant(recipe.blend, recipe.locators, rank, index_type))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import CubicHermiteSpline, RegularGridInterpolator, interp1d
 
-from gpubatch.kernels.reference import interpolate
+from gpubatch.kernels.reference import Bounds, interpolate
 
 
 def uneven(rng, size):
@@ -58,3 +58,32 @@ def test_cubic_on_two_axes(rng):
     expected = hermite(columns, hermite(rows, values)(y), axis=1)(x)
     actual = interpolate(values, [y[:, None], x], [0, 1], [rows, columns], "cubic")
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-13)
+
+
+class Watched:
+    """Offers no more than an input that is too large to load."""
+
+    def __init__(self, array):
+        self.shape, self.ndim, self.dtype = array.shape, array.ndim, array.dtype
+        self._array, self.seen = array, np.zeros(array.shape, bool)
+
+    def __getitem__(self, index):
+        assert all(np.asarray(x).dtype.kind == "i" for x in index)
+        self.seen[index] = True
+        return self._array[index]
+
+
+@pytest.mark.parametrize(
+    ("method", "read"),
+    [
+        ("nearest", [3, 8]),
+        ("linear", [3, 7, 8]),
+        ("cubic", [3, 6, 7, 8, 9]),
+        ("pchip", [3, 6, 7, 8, 9]),
+        ("conservative", [2, 3, 4, 7, 8]),
+    ],
+)
+def test_it_reads_only_nodes_that_have_weight(rng, method, read):
+    values, cells = Watched(rng.random((2, 20))), np.array([[2, 4], [7, 8], [25, 35]])
+    interpolate(values, [np.array([3, 7.5, 30])], [1], method=method, bounds=[Bounds(None, cells)])
+    assert np.flatnonzero(values.seen.any(axis=0)).tolist() == read

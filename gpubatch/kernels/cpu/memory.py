@@ -38,6 +38,13 @@ SCHEDULE = _record(
     stencil_row_bytes=MAX_STENCIL_ROWS,
 )
 
+# The schedule of `conservative`. Each axis's sums for a line have `room` in the scratch memory.
+BANDS = _record(
+    *("lines", "mapper", "table", "room"),
+    *("line_size", "line_piece", "line_words", "line_out_bytes"),
+    axis_bytes=MAX_AXES,
+)
+
 # Opens the scratch memory. All but `mapped` is packed anew for each call.
 CALL = _record(
     *("schedule", "out", "values", "fills", "nodes"),
@@ -47,6 +54,7 @@ CALL = _record(
     origins=MAX_AXES,
     mapped=COLUMNS,
 )
+MAPPED = CALL.fields["mapped"][1]  # type: ignore[index]
 
 # Opens each tile. `low` and `high` bound the first nodes of the last axis.
 TILE = _record("out", "values", "points", "band_start", "worst", "low", "high")

@@ -61,7 +61,7 @@ def build_lines(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
 
 def build_regrid(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     """Two axes, the first along the band and the second along the run: one axis at a time."""
-    element, taps, _ = blend
+    element, taps = blend.element, blend.taps
     parts, word_bytes, nbytes = element.parts, element.word_bytes, element.nbytes
     blend_line = _build_line(jit, blend._replace(taps=taps[:1]))
     weights_of = _build_weights(jit, element.word)
@@ -129,7 +129,7 @@ def _build_run(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
     `state` is that of the axes which the tile does not cover. `ahead` is two addresses and a
     length, prefetched a little at a time so that loading them overlaps the arithmetic.
     """
-    element, taps, _ = blend
+    element, taps = blend.element, blend.taps
     Word, parts, nbytes = element.word, element.parts, element.nbytes
     rows, row_words = math.prod(taps[:-1]), taps[-1] * parts
     copies = rows * taps[-1] == 1

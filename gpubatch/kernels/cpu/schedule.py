@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpubatch.kernels.blend import Blend
 from gpubatch.kernels.columns import column_loops
-from gpubatch.kernels.cpu import memory, paths, stages, tiles
+from gpubatch.kernels.cpu import bands, memory, paths, stages, tiles
 from gpubatch.kernels.cpu.compiler import compile_stage
 from gpubatch.kernels.dialect import Formula
 from gpubatch.kernels.layout import Loop, Operands, index_type, loops_of
@@ -46,7 +46,9 @@ def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
     """Compile what the call needs, and lay out its loops."""
     if operands.nodes:
         return _column_schedule(operands, recipe)
-    (element, taps, _), locators, axes = recipe.blend, recipe.locators, len(recipe.locators)
+    if recipe.is_banded:
+        return _band_schedule(operands, recipe.blend)
+    (element, taps, *_), locators, axes = recipe.blend, recipe.locators, len(recipe.locators)
     sizes = [operands.values.shape[axis] for axis in operands.geometry.axes]
     strides = operands.axis_strides()
     build, run, band, others = _choose_path(loops_of(operands), recipe.blend, sizes, strides)
@@ -69,8 +71,7 @@ def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
     index = index_type(operands, recipe.units, recipe.sizes)
     row_taps = itertools.product(*map(range, () if regrid else taps[:-1]))
 
-    record = np.zeros(1, memory.SCHEDULE)
-    for name, value in {
+    fields = {
         "tiles": math.prod(tile_table[0].tolist()),
         "tile_mapper": compile_stage(tiles.build_mapper, tile_table.shape[1]).address,
         "tile_table": tile_table.ctypes.data,
@@ -95,8 +96,8 @@ def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
         "axis_words": [step // element.word_bytes for step in strides],
         "position_bytes": (band.positions[0], run.positions[1]) if regrid else run.positions,
         "stencil_row_bytes": [sum(map(int.__mul__, row, strides)) for row in row_taps],
-    }.items():
-        record[name].flat[: np.size(value)] = value
+    }
+    record = _filled(memory.SCHEDULE, fields)
 
     scratch_bytes = memory.SCRATCH_TILES + tiles_at_once * memory.TILE_BYTES
     scratch_bytes += sizes[-1] * element.nbytes if regrid else 0
@@ -110,6 +111,44 @@ def _column_schedule(operands: Operands, recipe: Recipe) -> Schedule:
     table = np.array([math.prod(loops.shape), *loops.steps, *itertools.chain(*rows)], np.int64)
     stage = compile_stage(stages.build_columns, recipe.blend, recipe.locators[0], len(loops.shape))
     return Schedule(stage.ctypes, table.ctypes.data, memory.SCRATCH_STAGING, (table,))
+
+
+def _band_schedule(operands: Operands, blend: Blend) -> Schedule:
+    element, loops, strides = blend.element, loops_of(operands), operands.axis_strides()
+    once, summed = Loop.once(len(strides)), len(strides)
+    long = [x for x in loops if x.shared and x.size * element.parts >= _SHORTEST_LINE]
+    line = min(long, key=lambda loop: abs(loop.values), default=once)
+    if line is not once and (abs(line.values) < abs(strides[-1]) or not strides[-1]):
+        build, step = bands.build_batch_lines, line.values
+        length = _piece(line.size, _LINE_PIECE_BYTES // bands.SUM_BYTES // element.parts)
+        pieces = [_row(line, length, memory.BAND)]
+    else:
+        build, step, pieces, summed = bands.build_axis_lines, strides[-1], [], summed - 1
+        line = next((loop for loop in loops if loop.positions[-1]), once)
+        length = operands.values.shape[operands.geometry.axes[-1]]
+    table = _table([*(_row(loop) for loop in loops if loop is not line), *pieces])
+    room = 8 * -(-length * element.parts // 8)  # whole cache lines
+    fields = {
+        "lines": math.prod(table[0].tolist()),
+        "mapper": compile_stage(tiles.build_mapper, table.shape[1]).address,
+        "table": table.ctypes.data,
+        "room": room,
+        "line_size": line.size,
+        "line_piece": length,
+        "line_words": step // element.word_bytes,
+        "line_out_bytes": line.out,
+        "axis_bytes": strides,
+    }
+    record = _filled(memory.BANDS, fields)
+    nbytes = memory.SCRATCH_STAGING + summed * (1 + blend.skips) * room * bands.SUM_BYTES
+    return Schedule(compile_stage(build, blend).ctypes, record.ctypes.data, nbytes, (record, table))
+
+
+def _filled(kind: np.dtype[np.void], fields: dict[str, Any]) -> NDArray[Any]:
+    record = np.zeros(1, kind)
+    for name, value in fields.items():
+        record[name].flat[: np.size(value)] = value
+    return record
 
 
 def _choose_path(loops: list[Loop], blend: Blend, sizes: list[int], strides: list[int]) -> _Path:

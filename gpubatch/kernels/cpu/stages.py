@@ -3,12 +3,12 @@
 import numpy as np
 
 from gpubatch.kernels.blend import Blend
-from gpubatch.kernels.columns import STEPS, build_column
+from gpubatch.kernels.columns import build_column
 from gpubatch.kernels.cpu.memory import CALL
 from gpubatch.kernels.cpu.pointers import view
 from gpubatch.kernels.dialect import Cast, Compiler, Formula
 from gpubatch.kernels.locate import build_locate, read_header
-from gpubatch.kernels.marks import Locator
+from gpubatch.kernels.marks import STEPS, Locator
 
 
 def build_columns(jit: Compiler, blend: Blend, locator: Locator, rank: int) -> Formula:

@@ -8,6 +8,7 @@ from gpubatch.kernels.cpu.memory import (
     BAND,
     CALL,
     COLUMNS,
+    MAPPED,
     OUT,
     PITCH,
     POSITIONS,
@@ -30,7 +31,6 @@ from gpubatch.kernels.indexing import generate_offset, generate_subscripts
 from gpubatch.kernels.locate import build_into_window, build_locate, read_header
 from gpubatch.kernels.marks import Locator
 
-_MAPPED = CALL.fields["mapped"][1]  # type: ignore[index]
 _PREFETCH_EVERY = 4
 
 
@@ -115,8 +115,8 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
 
     def locate_tile(scratch: int, number: int, at: int) -> None:
         job, tile = view(scratch, CALL), view(at, TILE)
-        schedule, mapped = view(job.schedule, SCHEDULE), view(scratch + _MAPPED, np.int64)
-        call(schedule.tile_mapper, (schedule.tile_table, number, scratch + _MAPPED))
+        schedule, mapped = view(job.schedule, SCHEDULE), view(scratch + MAPPED, np.int64)
+        call(schedule.tile_mapper, (schedule.tile_table, number, scratch + MAPPED))
         tile.out, tile.values = job.out + mapped[OUT], job.values + mapped[VALUES]
         tile.points = min(schedule.run_piece, schedule.run_size - mapped[RUN])
         tile.band_start = mapped[BAND]
@@ -151,14 +151,14 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
 
     def walk(scratch: int) -> None:
         schedule = view(view(scratch, CALL).schedule, SCHEDULE)
-        mapped, tiles = view(scratch + _MAPPED, np.int64), scratch + SCRATCH_TILES
+        mapped, tiles = view(scratch + MAPPED, np.int64), scratch + SCRATCH_TILES
         slots = schedule.tiles_at_once
         # Each pass applies the tiles in the slots, of which the first pass has none. It refills a
         # slot after its last member, so that the new tile's values arrive while others are applied.
         for start in range(-slots, schedule.tiles, slots):
             values, out, band_start = 0, 0, 0
             for member in range(1, schedule.members if start >= 0 else 0):
-                call(schedule.member_mapper, (schedule.member_table, member, scratch + _MAPPED))
+                call(schedule.member_mapper, (schedule.member_table, member, scratch + MAPPED))
                 for slot in range(min(slots, schedule.tiles - start)):
                     fetch_ahead(schedule, tiles + slot * TILE_BYTES, slot, mapped[VALUES])
                     apply(scratch, tiles + slot * TILE_BYTES, values, out, band_start)

@@ -1,16 +1,25 @@
 """The GPU kernels. A thread takes one point of several members, or one column."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cupyx.jit import blockDim, blockIdx, threadIdx
 
+from gpubatch.kernels.averages import build_average, build_band
 from gpubatch.kernels.blend import Blend, build_store
-from gpubatch.kernels.columns import STEPS, build_column
-from gpubatch.kernels.cuda.transpile import device_function, pointer, scalar, table, transpile
+from gpubatch.kernels.columns import build_column
+from gpubatch.kernels.cuda.transpile import (
+    device_function,
+    loose_pointer,
+    pointer,
+    scalar,
+    table,
+    transpile,
+)
 from gpubatch.kernels.dialect import MAX_AXES, Cast, Formula, Number, Numbers, Pointer
 from gpubatch.kernels.indexing import generate_offset, generate_subscripts
 from gpubatch.kernels.locate import build_into_window, build_locate, read_header
-from gpubatch.kernels.marks import STATES, Locator
+from gpubatch.kernels.marks import STATES, STEPS, Locator
+from gpubatch.kernels.methods import averages
 
 NAME = "interpolate"
 
@@ -34,7 +43,8 @@ def _points_source(variant: Variant) -> str:
     jit, (Word, parts) = device_function, blend.element
     subscripts = jit(generate_subscripts(rank, "C", Index))
     offset = jit(generate_offset(rank, Index))
-    store = build_store(jit, blend, Index)
+    banded = averages(locators[0].method)
+    store = build_store(jit, blend, Index, build_average(jit, blend) if banded else None)
     padded = [*locators, *[None] * (MAX_AXES - len(locators))]
     stencil0, stencil1, stencil2 = (_build_stencil(locator, offset, Index) for locator in padded)
 
@@ -95,7 +105,8 @@ def _points_source(variant: Variant) -> str:
     parameters += [pointer(Word, writable=True), strides, pointer(Word), strides]
     for locator in padded:
         axis = locator or locators[0]
-        parameters += [pointer(axis.position), strides, pointer(axis.coordinate), table(Index, 3)]
+        marks = (loose_pointer if banded else pointer)(axis.coordinate)
+        parameters += [pointer(axis.position), strides, marks, table(Index, 3)]
     return transpile(interpolate, parameters)
 
 
@@ -127,8 +138,11 @@ def _columns_source(variant: Variant) -> str:
     strides = table(Index, rank)
     parameters = [scalar(Index), strides, table(Index, STEPS), table(Word, STATES * parts)]
     parameters += [pointer(locator.coordinate), pointer(Word, writable=True), strides]
-    for item in (Word, locator.position, locator.column):
-        parameters += [pointer(item), strides]
+    parameters += [pointer(Word), strides, pointer(locator.position), strides]
+    parameters += [
+        (loose_pointer if averages(locator.method) else pointer)(locator.column),
+        strides,
+    ]
     return transpile(interpolate, parameters)
 
 
@@ -143,6 +157,15 @@ def _build_stencil(locator: Locator | None, offset: Formula, Index: Cast) -> For
 
     if locator is None:
         return jit(unused)
+    band_of = build_band(jit, Index)
+
+    def band(
+        at: Numbers, positions: Pointer, strides: Pointer, marks: Pointer, window: Pointer
+    ) -> Any:
+        return band_of(marks, positions[offset(at, Index(0), strides)], window[1])
+
+    if averages(locator.method):
+        return jit(band)
     locate, header_of = build_locate(jit, locator, Index), jit(read_header)
     into_window = build_into_window(jit, Index)
 

@@ -70,6 +70,11 @@ def pointer(item: Cast, *, writable: bool = False) -> Any:
     return _Indexable(item, "{}* __restrict__" if writable else "const {}* __restrict__")
 
 
+def loose_pointer(item: Cast) -> Any:
+    """One that can go into a tuple, whose type would differ by `__restrict__`."""
+    return _Indexable(item, "const {}*")
+
+
 def table(item: Cast, length: int) -> Any:
     """A short array passed by value, so that it sits in constant memory and needs no upload."""
     return _Indexable(item, f"Table<{{}}, {length}>")

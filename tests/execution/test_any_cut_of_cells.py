@@ -1,0 +1,114 @@
+"""However a conservative job is stored, cut and limited, it reads little and gives the same bits."""
+
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpubatch.execution.devices import CpuDevice
+from gpubatch.execution.reading import Reader
+from gpubatch.job.loading import load_job
+from gpubatch.kernels import reference
+from gpubatch.labels.contents import resolve_contents
+from gpubatch.labels.variable import Dataset, Variable
+from tests.execution.test_any_cut import by_blocks
+from tests.helpers import assert_same_bits, assert_to_rounding
+
+SHAPE = {"t": 3, "y": 17, "x": 24, "b": 9}
+
+
+def job_of(axes, chunks, **keys):
+    output = {"path": "b", "chunks": chunks}
+    return load_job(
+        {"input": {"path": "a"}, "output": output, "axes": axes, "method": "conservative", **keys}
+    )
+
+
+def stored_as(values, chunks):
+    return {
+        name: Variable(name, tuple(SHAPE), zarr.create_array({}, data=x, chunks=chunks))
+        for name, x in zip("uv", values, strict=True)
+    }
+
+
+def check_any_cut(data, device):
+    rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
+    values = rng.random((2, *SHAPE.values()), np.float32)
+    values[rng.random(values.shape) < 0.02] = np.nan
+    period = data.draw(st.sampled_from([None, 24, 40]))
+    nodes = [np.arange(16, -1, -1), (np.arange(24) + 5) % (24 if period == 24 else 99)]
+    y, x = (
+        np.sort(rng.uniform(*span, rng.integers(2, 14)))[:: rng.choice([1, -1])]
+        for span in ((-6, 20), (-8, 15))
+    )
+    axes = {
+        "y": {"to": y.tolist(), "from": nodes[0].tolist()},
+        "x": {"to": x.tolist(), "from": nodes[1].tolist(), "period": period or "none"},
+    }
+    rules = {
+        "missing": data.draw(st.sampled_from(["propagate", "skip"])),
+        "off_grid": data.draw(st.sampled_from([np.nan, "clamp"])),
+    }
+    whole = stored_as(values, tuple(SHAPE.values()))
+    expected, counts = by_blocks(whole, job_of(axes, {}, **rules), 10**6, device)
+    truth = reference.interpolate(
+        values, np.ix_(y, x), (2, 3), nodes, "conservative", period=(None, period), **rules
+    )
+    assert_to_rounding(expected, truth)
+    assert counts.sum() == np.isnan(expected).sum()
+
+    stored, chunks = ({x: data.draw(st.integers(1, n)) for x, n in SHAPE.items()} for _ in range(2))
+    stored = [max(size, 3) for size in stored.values()]
+    chunks = {dim: max(size, 3) for dim, size in chunks.items()}
+    window = data.draw(st.sampled_from([30, 120, 10**6]))
+    cut = by_blocks(stored_as(values, stored), job_of(axes, chunks, **rules), window, device)
+    assert_same_bits(cut[0], expected)
+    np.testing.assert_array_equal(cut[1], counts)
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_any_cut_gives_the_same_bits(data):
+    check_any_cut(data, CpuDevice())
+
+
+@pytest.mark.gpu
+@settings(max_examples=6)
+@given(st.data())
+def test_any_cut_gives_the_same_bits_on_a_gpu(cupy, data):
+    from gpubatch.execution.cuda import CudaDevice
+
+    check_any_cut(data, CudaDevice())
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    seen, read = [], Reader.values
+
+    def values(self, fields, region, window):
+        seen.append(window)
+        return read(self, fields, region, window)
+
+    monkeypatch.setattr(Reader, "values", values)
+    return seen
+
+
+def test_a_block_reads_only_the_cells_under_it(rng, windows):
+    variables = stored_as(rng.random((2, *SHAPE.values()), np.float32), (3, 4, 4, 9))
+    axes = {"y": {"to": [4.5, 6.5]}, "x": {"to": [-1.5, 0.5], "period": 24}}
+    by_blocks(variables, job_of(axes, {"t": 3, "b": 9}), 10**6, CpuDevice())
+    assert [x.shape for x in windows] == [(4, 4)]
+    read = {(y.stored.start, x.stored.start, x.stored.stop) for y, x in windows[0].reads}
+    assert read == {(4, 22, 24), (4, 0, 2)}
+
+
+def test_windows_stay_within_their_limit_and_the_plan_allows_for_a_whole_cell(rng, windows):
+    from gpubatch.execution.plan import workload_of
+
+    variables = stored_as(rng.random((2, *SHAPE.values()), np.float32), (3, 4, 4, 9))
+    job = job_of({"y": {"to": [2, 7, 12]}, "x": {"to": [2.5, 8.5, 14.5]}}, dict(SHAPE))
+    by_blocks(variables, job, 60, CpuDevice())
+    assert max(np.prod(x.shape) for x in windows) <= 60
+    field = resolve_contents(job, Dataset(variables), None).fields[0]
+    assert workload_of(field).stencil_bytes == 4 * 5 * 6

@@ -1,0 +1,54 @@
+"""Each method's order of accuracy, in the largest error anywhere and in the end cells alone."""
+
+import numpy as np
+import pytest
+
+import gpubatch
+
+# `cosine` has no slope at a node, and `conservative` takes a cell to be flat: both are first order.
+# `pchip` is third order on monotone data and smoothly spaced nodes.
+ORDERS = {
+    "nearest": 1,
+    "lower": 1,
+    "linear": 2,
+    "cosine": 1,
+    "cubic": 3,
+    "pchip": 3,
+    "conservative": 1,
+}
+
+
+def errors(method, cells, stretch):
+    """For exp, whose mean over a cell is known too."""
+    even = np.linspace(0, 1, cells + 1)
+    nodes = even + stretch * even * (1 - even)
+    positions = np.linspace(0, 1, 37 * cells + 1)
+    values, truth = np.exp(nodes), np.exp(positions)
+    if method == "conservative":
+        values, truth = map(cell_means, (nodes, positions))
+    error = abs(gpubatch.approx1(values, positions, nodes=nodes, method=method) - truth)
+    return np.array(
+        [x.max() for x in (error, error[positions < nodes[1]], error[positions > nodes[-2]])]
+    )
+
+
+def cell_means(centres):
+    padded = np.pad(centres, 1, "reflect", reflect_type="odd")
+    edges = (padded[:-1] + padded[1:]) / 2
+    return np.diff(np.exp(edges)) / np.diff(edges)
+
+
+@pytest.mark.parametrize("stretch", [0, 0.4])
+@pytest.mark.parametrize("method", ORDERS)
+def test_the_order_holds_up_to_the_edge(method, stretch):
+    orders = np.log2(errors(method, 64, stretch) / errors(method, 128, stretch))
+    np.testing.assert_allclose(orders, ORDERS[method], atol=0.1)
+
+
+def test_pchip_is_second_order_at_a_peak():
+    def error(cells):
+        nodes, positions = (np.arange(-cells, cells) + 0.5) / cells, np.linspace(-0.9, 0.9, 1001)
+        result = gpubatch.approx1(np.cos(nodes), positions, nodes=nodes, method="pchip")
+        return abs(result - np.cos(positions)).max()
+
+    assert np.log2(error(32) / error(64)) == pytest.approx(2, abs=0.1)
