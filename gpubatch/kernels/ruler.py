@@ -173,17 +173,13 @@ def _cell_ruler(axis: AxisSpec, values: DType, method: str, edge: Any, state: in
     locator = _locator(False, positions, values, method, None)._replace(position=np.int64)
     kinds = [x.dtype for x in (cells.centres, cells.source, cells.target) if x is not None]
 
-    def rounding(largest: float, kind: DType) -> float:
-        least = _LEAST_CELL_ROUNDING * _rounding(largest + (rules.period or 0), np.dtype(float))
-        return max(_rounding(largest, kind, *kinds), least)
-
     if isinstance(nodes, np.dtype):
         if cells.latitude:
             raise ValueError("conservative needs latitudes that all columns share; linear does not")
         ruler = _column_ruler(axis, nodes, values, method, edge, state)
         locator = locator._replace(column=ruler.locator.column, bounded=cells.bounded_columns)
         table = np.concatenate([ruler.marks, target_bounds(cells, None, 0).ravel()])
-        table[marks.ROUNDING] = rounding(1, nodes)
+        table[marks.ROUNDING] = cell_rounding(1, None, nodes, *kinds)
         return ruler._replace(locator=locator, marks=table)
 
     nodes = np.arange(size) if nodes is None else nodes
@@ -192,9 +188,15 @@ def _cell_ruler(axis: AxisSpec, values: DType, method: str, edge: Any, state: in
         # Counted from nearby, times stay exact as floats.
         origin = nodes[:1].astype(np.int64)
         nodes, cells = nodes.astype(np.int64) - origin, cells.counted_from(origin)
-    slack = rounding(float(np.abs(nodes).max()), nodes.dtype)
+    slack = cell_rounding(float(np.abs(nodes).max()), rules.period, nodes.dtype, *kinds)
     table, size, *rest = tabulate(nodes, cells, rules.period, slack, None if edge else state)
     return Ruler(locator, size, table, *rest)
+
+
+def cell_rounding(largest: float, period: float | None, *dtypes: DType) -> float:
+    """How far apart two bounds may be and still be the same."""
+    least = _LEAST_CELL_ROUNDING * _rounding(largest + (period or 0), np.dtype(float))
+    return max(_rounding(largest, *dtypes), least)
 
 
 def _check_centres(centres: NDArray[Any], rules: Rules) -> None:

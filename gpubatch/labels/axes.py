@@ -181,17 +181,11 @@ def _resolve(
         ours = "" if nodes is None else f" ({resolved.describe(nodes)})"
         theirs = f" ({resolved.describe(labels.read())})" if labels.nbytes < _MOST_DESCRIBED else ""
         raise ValueError(f"the nodes{ours} and the positions{theirs} state different {clash}")
-
-    def numbers(stated: Variable | None, centres: Variable | None) -> NDArray[Any] | None:
-        if stated is None or centres is None:
-            return None
-        return read_bounds(timeline.attach(stated) if timeline else stated, centres)
-
     label_bounds = bounds_variable(labels, home) if has_cells else None
     return replace(
         resolved,
-        node_bounds=numbers(bounds, origin),
-        position_bounds=numbers(label_bounds, labels),
+        node_bounds=read_bounds(bounds, origin, timeline) if bounds and origin else None,
+        position_bounds=read_bounds(label_bounds, labels, timeline) if label_bounds else None,
         label_bounds=label_bounds,
     )
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.labels.conventions import units_of
 from gpubatch.labels.levels import Columns, terms_of
+from gpubatch.labels.times import Timeline
 from gpubatch.labels.variable import Dataset, Variable
 
 
@@ -16,13 +18,13 @@ def bounds_variable(variable: Variable, home: Dataset | None) -> Variable | None
     if bounds is None:
         return None
     _check_fits(bounds, variable)
-    inherited = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
+    inherited = units_of(variable.attrs)
     return replace(bounds, attrs={**inherited, **bounds.attrs}) if bounds.is_numeric else bounds
 
 
-def read_bounds(bounds: Variable, variable: Variable) -> NDArray[Any]:
-    """A row of two for each of the variable's elements."""
-    numbers = bounds.read()
+def read_bounds(bounds: Variable, variable: Variable, line: Timeline | None = None) -> NDArray[Any]:
+    """A row of two for each of the variable's elements; with a timeline, in its ticks."""
+    numbers = (line.attach(bounds) if line else bounds).read()
     if numbers.dtype.kind not in "iuf":
         raise ValueError(f"the bounds '{bounds.name}' hold {numbers.dtype}, not real numbers")
     vertex = next(k for k, dim in enumerate(bounds.dims) if dim not in variable.dims)

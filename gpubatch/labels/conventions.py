@@ -74,6 +74,11 @@ def lasting_attrs(attrs: Mapping[str, Any], *, blended: bool = False) -> dict[st
     return {key: value for key, value in attrs.items() if key not in dropped}
 
 
+def units_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """What bounds inherit from their coordinate."""
+    return {key: attrs[key] for key in ("units", "calendar") if key in attrs}
+
+
 def without_bounds(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in attrs.items() if key not in _BOUNDS}
 

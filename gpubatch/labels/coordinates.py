@@ -6,6 +6,7 @@ import numpy as np
 
 from gpubatch.kernels.cells import bounds_of
 from gpubatch.kernels.methods import averages
+from gpubatch.kernels.ruler import cell_rounding
 from gpubatch.labels import conventions, times
 from gpubatch.labels.alignment import check_same_coordinate
 from gpubatch.labels.arrays import Selected
@@ -75,20 +76,23 @@ def _bounds_used(
     is_duration = labels.data.dtype.kind == "m"
     if name in taken or sizes.get(vertex, 2) != 2 or len(coordinate.dims) != 1 or is_duration:
         return None
+    units = conventions.units_of(coordinate.attrs)
     if stated and stated.dims == (*coordinate.dims, vertex):
-        return replace(stated, attrs=conventions.without_bounds(stated.attrs))
+        attrs = conventions.without_bounds(stated.attrs)
+        return replace(stated, attrs=units | attrs if stated.is_numeric else attrs)
     line = None if labels.is_numeric else axis.timeline
     centres = (axis.positions if line else labels).read().ravel()
-    given = stated and read_bounds(line.attach(stated) if line else stated, labels)
-    bounds = bounds_of(centres, given, axis.rules.period, axis.is_latitude, 0)
+    given = read_bounds(stated, labels, line) if stated else None
+    period = axis.rules.period
+    rounding = cell_rounding(float(np.abs(centres).max(initial=0)), period, centres.dtype)
+    bounds = bounds_of(centres, given, period, axis.is_latitude, rounding)
     falls = np.median(np.diff(centres.astype(float))) < 0 if len(centres) > 1 else False
     bounds = bounds[:, ::-1] if falls else bounds
-    attrs = {key: labels.attrs[key] for key in ("units", "calendar") if key in labels.attrs}
     if line:
         microseconds = np.rint(bounds * line.tick / 1000).astype(np.int64) + line.origin // 1000
-        bounds, units = times.count_times(microseconds, None)
-        attrs = {"units": units, "calendar": line.calendar}
-    return Variable(name, (*coordinate.dims, vertex), bounds, attrs)
+        bounds, counted = times.count_times(microseconds, None)
+        units = {"units": counted, "calendar": line.calendar}
+    return Variable(name, (*coordinate.dims, vertex), bounds, units)
 
 
 def _labels_beside(axis: ResolvedAxis, dims: list[str], source: Dataset) -> dict[str, Variable]:

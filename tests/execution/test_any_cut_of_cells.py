@@ -1,4 +1,4 @@
-"""However a conservative job is stored, cut and limited, it reads little and gives the same bits."""
+"""However a conservative job is stored and cut, it reads little and gives the same bits."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpubatch.execution.devices import CpuDevice
+from gpubatch.execution.plan import workload_of
 from gpubatch.execution.reading import Reader
 from gpubatch.job.loading import load_job
 from gpubatch.kernels import reference
@@ -104,8 +105,6 @@ def test_a_block_reads_only_the_cells_under_it(rng, windows):
 
 
 def test_windows_stay_within_their_limit_and_the_plan_allows_for_a_whole_cell(rng, windows):
-    from gpubatch.execution.plan import workload_of
-
     variables = stored_as(rng.random((2, *SHAPE.values()), np.float32), (3, 4, 4, 9))
     job = job_of({"y": {"to": [2, 7, 12]}, "x": {"to": [2.5, 8.5, 14.5]}}, dict(SHAPE))
     by_blocks(variables, job, 60, CpuDevice())

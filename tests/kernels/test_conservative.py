@@ -7,6 +7,7 @@ import pytest
 import gpubatch
 from gpubatch.kernels import reference
 from tests.helpers import assert_same_bits, assert_to_rounding
+from tests.kernels.test_memory import fenced
 
 METHOD = "conservative"
 
@@ -69,6 +70,30 @@ def test_every_layout_equals_the_reference_with_the_same_bits(approx, rng, sizes
     assert_same_bits(np.moveaxis(batch_last, -1, 0), result)
     assert_same_bits(run(np.repeat(values, 2, -1)[..., ::2], axes), result)
     assert_to_rounding(run(np.asfortranarray(values), axes), result)
+
+
+def test_any_strides_are_right_and_in_bounds(rng):
+    def laid_out(array):
+        order, steps = rng.permutation(3), rng.choice([1, -1], 3)
+        index = tuple(slice(None, None, step) for step in steps)
+        stored = fenced(array.transpose(order)[index], rng.choice(["start", "end"]))
+        return stored[index].transpose(np.argsort(order))
+
+    for _ in range(60):
+        axes = sorted(rng.permutation(3)[: rng.integers(1, 3)].tolist())
+        shape = [
+            rng.choice([2, 19] if dim in axes else [1, 3, 2500 if len(axes) > 1 else 9])
+            for dim in range(3)
+        ]
+        values = laid_out(holed(rng, shape))
+        grid = np.ix_(*(np.sort(rng.uniform(-9, 28, rng.integers(2, 12))) for _ in axes))
+        expected = reference.interpolate(values, grid, axes, None, METHOD, 7)
+        out = laid_out(np.zeros(expected.shape, np.float32))
+        if len(axes) == 1:
+            gpubatch.approx1(values, *grid, axis=axes[0], method=METHOD, off_grid=7, out=out)
+        else:
+            gpubatch.approx2(values, *grid, axes=axes, method=METHOD, off_grid=7, out=out)
+        assert_to_rounding(out, expected)
 
 
 CIRCLES = {
@@ -158,7 +183,7 @@ def test_dask_gives_the_same_bits(rng):
     [
         ([[0, 2, 1]], {}, "position 1 is 2 and position 2 is 1. linear takes any"),
         ([[0, np.nan]], {"period": 4}, "some are missing. linear"),
-        ([[0, 3, 6]], {"period": 4}, "cells of the positions: .* at most once"),
+        ([[0, 1, 2, 3, 4, 5]], {"period": 4}, "cells of the positions: .* at most once"),
         ([[1]], {}, "lone cell has no width; give it CF bounds, or use nearest"),
         ([[1, 2]], {"scale": "log", "nodes": [1, 2, 3, 4]}, "no log scale; use `scale: linear`"),
         ([[[0, 1]] * 4], {}, "needs a grid.*use linear"),

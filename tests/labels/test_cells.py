@@ -56,22 +56,26 @@ def test_it_keeps_the_global_mean(rng, step):
 
 @pytest.mark.parametrize("missing", ["propagate", "skip"])
 def test_it_agrees_with_xarray_regrid(rng, missing):
-    source = globe(rng, np.arange(-89, 90, 2.0), np.arange(1, 360, 2.0))
+    """Where that library is area-true: it gives a part of a cell the whole cell's latitude.
+
+    It invents a row at each pole, and its weights cancel near them, so the grid stops short.
+    """
+    source = globe(rng, np.arange(-59, 60, 2.0), np.arange(1, 360, 2.0))
     if missing == "skip":
         source = source.where(rng.random(source.t.shape) > 0.3)
-    axes = {"lat": np.arange(-87.5, 90, 5), "lon": np.arange(1.5, 360, 3)}
+    axes = {"lat": np.arange(-57, 60, 6.0), "lon": np.arange(0, 360, 5.0)}
     ours = conserved(source, axes, missing=missing).t
     theirs = source.regrid.conservative(
         xr.Dataset(coords=axes), latitude_coord="lat", skipna=missing == "skip"
-    ).t.transpose(*ours.dims)
-    # It weighs a part of a cell by the whole cell's cosine, so only longitude agrees to rounding.
-    np.testing.assert_allclose(ours, theirs, atol=0.05)
-    np.testing.assert_allclose(ours[:, 12:24], theirs[:, 12:24], atol=0.003)
-    nested = {**axes, "lat": np.arange(-87, 90, 6.0)}
-    theirs = source.regrid.conservative(
-        xr.Dataset(coords=nested), latitude_coord="lat", skipna=missing == "skip"
-    ).t.transpose(*ours.dims)
-    assert_to_rounding(conserved(source, nested, missing=missing).t.values, theirs.values)
+    )
+    assert_to_rounding(ours.values, theirs.t.transpose(*ours.dims).values)
+
+
+def test_a_part_of_a_cell_counts_by_its_own_area():
+    source = xr.DataArray([0.0, 1], {"lat": ("lat", [15, 45], {"units": "degrees_north"})}, "lat")
+    sines = np.sin(np.radians([10, 30, 50]))
+    expected = np.array([(sines[2] - sines[1]) / (sines[2] - sines[0]), 1])
+    assert_to_rounding(conserved(source, {"lat": [30, 70]}).values, expected)
 
 
 def layered(rng):
@@ -123,7 +127,7 @@ def test_a_job_on_columns_counts_what_is_missing(rng, tmp_path):
         source.q.values, [source.depth.values], [0], [source.z.values], METHOD, bounds=[bounds]
     )
     assert_to_rounding(load(summary["output"]).q.values, expected)
-    assert summary["variables"]["q"]["missing"] == {
+    assert summary["missing"]["q"] == {
         "off_grid": 1,
         "missing_input": 5,
         "bad_column": 10,
@@ -219,7 +223,7 @@ def test_a_job_mixes_methods_and_writes_what_interp_gives(tmp_path):
     job = job_for(tmp_path, source, axes, method=methods, output={"chunks": {"lat": 1, "lon": 2}})
     summary = gpubatch.run(job)
     written = load(summary["output"])
-    assert summary["variables"]["t"]["missing"]["off_grid"] == 6 * 3
+    assert summary["missing"]["t"]["off_grid"] == 6 * 3
     assert_same_bits(written.t.values, gpubatch.interp(source, axes, method=methods).t.values)
     assert_same_bits(written.u.values, gpubatch.interp(source, axes).u.values)
     assert written.lon_bnds.values.tolist() == [[9, 21], [21, 33], [33, 45]]

@@ -137,6 +137,6 @@ def _by_column(
             bounds = bounds._replace(source=cells)
             sound &= np.isfinite(cells).all() and (sign * np.diff(cells, axis=0) >= 0).all()
         if sound:
-            arguments = (values[at][levels], [positions[at]], [0], [grid], *rules, [bounds])
+            arguments: Any = (values[at][levels], [positions[at]], [0], [grid], *rules, [bounds])
             out[at] = interpolate(*arguments)
     return np.moveaxis(out, -1, axis)

@@ -38,7 +38,7 @@ def midpoints(centres: Array, period: float | None = None) -> Array:
     grid = np.pad(grid, 1, "reflect", reflect_type="odd")
     own = np.searchsorted((grid[:-1] + grid[1:]) / 2, at).clip(1, len(grid) - 2)
     halves = np.stack([grid[own - 1], grid[own + 1]], -1) / 2 + grid[own, None] / 2
-    return halves if period is None else halves + (x - grid[own])[:, None]
+    return np.asarray(halves if period is None else halves + (x - grid[own])[:, None])
 
 
 def axis_shares(
