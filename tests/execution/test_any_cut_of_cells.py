@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gpubatch
 from gpubatch.execution.devices import CpuDevice
 from gpubatch.execution.plan import workload_of
 from gpubatch.execution.reading import Reader
@@ -14,7 +16,7 @@ from gpubatch.kernels import reference
 from gpubatch.labels.contents import resolve_contents
 from gpubatch.labels.variable import Dataset, Variable
 from tests.execution.test_any_cut import by_blocks
-from tests.helpers import assert_same_bits, assert_to_rounding
+from tests.helpers import assert_same_bits, assert_to_rounding, interpolated, save
 
 SHAPE = {"t": 3, "y": 17, "x": 24, "b": 9}
 
@@ -111,3 +113,18 @@ def test_windows_stay_within_their_limit_and_the_plan_allows_for_a_whole_cell(rn
     assert max(np.prod(x.shape) for x in windows) <= 60
     field = resolve_contents(job, Dataset(variables), None).fields[0]
     assert workload_of(field).stencil_bytes == 4 * 5 * 6
+
+
+def test_memory_limits_and_worker_counts_give_the_same_bits(tmp_path, rng):
+    """`pchip` too, which is cut as `cubic` is."""
+    values = ("t", "x"), rng.random((40, 50_000), np.float32)
+    source = xr.Dataset({"u": values, "v": values})
+    axes = {"x": {"to": {"start": -100, "stop": 49_000, "num": 700}, "period": 50_000}}
+    methods = {"u": "conservative", "v": "pchip"}
+    expected = gpubatch.interp(source, axes, method=methods)
+    path = save(source, tmp_path / "in.zarr", {"t": 15, "x": 9000})
+    for cluster in ({"workers": 2, "threads": 1}, {"workers": 1, "threads": 1, "memory": "24MiB"}):
+        output = {"chunks": {"t": 15, "x": 400}}
+        result = interpolated(tmp_path, path, axes, method=methods, cluster=cluster, output=output)
+        for name in methods:
+            assert_same_bits(result[name].values, expected[name].values)
