@@ -26,6 +26,12 @@ def is_longitude(attrs: Mapping[str, Any]) -> bool:
     return attrs.get("units") in _EAST or attrs.get("standard_name") == "longitude"
 
 
+def is_latitude(attrs: Mapping[str, Any]) -> bool:
+    """Of the Earth, or of a grid with a rotated pole."""
+    named = attrs.get("standard_name") in ("latitude", "grid_latitude")
+    return named or attrs.get("units") in _NORTH
+
+
 def is_categorical(variable: Variable) -> bool:
     is_boolean = variable.data.dtype.kind == "b" or variable.attrs.get("dtype") == "bool"
     return is_boolean or any(key in variable.attrs for key in _FLAGS)
@@ -66,6 +72,11 @@ def lasting_attrs(attrs: Mapping[str, Any], *, blended: bool = False) -> dict[st
     dropped = [*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, *_RANGES, *_BOUNDS, "formula_terms"]
     dropped += [*_FLAGS, "dtype"] if blended else []
     return {key: value for key, value in attrs.items() if key not in dropped}
+
+
+def units_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """What bounds inherit from their coordinate."""
+    return {key: attrs[key] for key in ("units", "calendar") if key in attrs}
 
 
 def without_bounds(attrs: Mapping[str, Any]) -> dict[str, Any]:
