@@ -22,7 +22,7 @@ class Form(StrEnum):
 
 
 def _listed(text: str) -> object:
-    return typer.Option(help=text, metavar="LIST", rich_help_panel="Cases (comma lists expand)")
+    return typer.Option(help=text, metavar="LIST")
 
 
 def bench(
@@ -58,7 +58,10 @@ def bench(
     ] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Check and time kernels. With no cases, runs a small built-in set."""
+    """Check and time kernels. With no cases, runs a small built-in set.
+
+    Every combination of the comma lists is a case.
+    """
     given = dict(locals())
     form = Form.JSON if as_json else form
     with reporting_errors(form is Form.JSON):

@@ -63,7 +63,9 @@ class BlockProcessor:
             if self._current is None or self._current[0] != number:
                 self._current = number, Computer(self._assignments[number].plan, self.device)
             computer = self._current[1]
-        outputs, mine.missing = computer.compute(region, mine.lane, Reader(mine.lane))
+        (_, array), *_ = self._assignments[number].targets
+        pieces = [piece for _, piece in array.objects(region)]
+        outputs, mine.missing = computer.compute(region, mine.lane, Reader(mine.lane), pieces)
         return outputs
 
     def write(self, number: int, index: Shape, outputs: NDArray[Any]) -> Receipt:
@@ -71,20 +73,20 @@ class BlockProcessor:
         region, missing = plan.region(index), self._threads.missing
         origin = [part.start for part in region]
 
-        def store(item: tuple[int, str, Region]) -> tuple[str, Entry]:
-            (k, key, piece), (casting, array) = item, targets[item[0]]
+        def store(item: int) -> tuple[str, Entry]:
+            k, key, piece = items[item]
+            casting, array = targets[k]
             with self._writing(), naming_failures("write", array.name, piece):
                 within: Any = (k, *shifted(piece, origin), ...)
                 content = array.encode(casting.apply(outputs[within]))
                 objects.put(key, content)
-            first = all(a.start == b.start for a, b in zip(piece, region, strict=True))
-            return key, Entry.of(content, missing[k][:3] if first else ())
+            return key, Entry.of(content, missing[item][:3])
 
         with watch.lap("read"):
             pass  # each stage counts once, even where every position is off the grid
         items = [(k, *x) for k, (_, array) in enumerate(targets) for x in array.objects(region)]
         with watch.lap("write", outputs[0].size * sum(x.dtype.itemsize for _, x in targets)):
-            written = dict(objects.map(store, items))
+            written = dict(objects.map(store, range(len(items))))
         return Receipt(watch.collect(), written)
 
     def stop_writing(self) -> None:

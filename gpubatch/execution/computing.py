@@ -1,21 +1,24 @@
 """Computes one block of a plan. It serves jobs and lazy arrays alike."""
 
 import itertools
+import math
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.errors import JobFailedError
+from gpubatch.execution.counting import count_missing
 from gpubatch.execution.devices import Device, Lane
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader, naming_failures
 from gpubatch.execution.windows import Sweep, sweeps
-from gpubatch.kernels import survey
 from gpubatch.kernels.interpolation import Call
 from gpubatch.kernels.survey import Missing
-from gpubatch.labels.fields import Field
+from gpubatch.labels.arrays import shifted
 from gpubatch.planning.blocks import Region, shape_of
 
 Array = NDArray[Any]
@@ -23,7 +26,7 @@ Array = NDArray[Any]
 
 class Computed(NamedTuple):
     outputs: Array  # one for each variable, in the lane's buffer
-    missing: list[Missing]
+    missing: list[Missing]  # for each piece of each variable
 
 
 class _Where(NamedTuple):
@@ -48,44 +51,94 @@ class Computer:
         }
         varying = {dim for x in field.positions for dim, size in x.sizes.items() if size > 1}
         self._same_for_all = not cut & varying
+        self._most_nodes = plan.window / plan.work.members(plan.block) / plan.work.itemsize
         self._kept: _Where | None = None
         self._lock = threading.Lock()
 
-    def compute(self, region: Region, lane: Lane, reader: Reader) -> Computed:
-        field, fields = self._field, self._plan.fields
+    def compute(
+        self, region: Region, lane: Lane, reader: Reader, pieces: Sequence[Region] = ()
+    ) -> Computed:
+        """Missing outputs are counted in each of the region's `pieces`, or else in all of it."""
+        field, shape = self._field, shape_of(region)
         with naming_failures("interpolate", field.name, region):
-            where, nodes = self._where(region, reader), reader.nodes(field, region)
-            out = lane.host.take("out", (len(fields), *shape_of(region)), field.interpolation.dtype)
-            if where.sweep:
-                window = where.sweep.window
-                values = reader.values(fields, region, window)
-                lane.interpolate(
-                    self._kernel, Call(values, where.on_device, out, nodes, window.origins)
-                )
-            else:
-                for sweep in self._sweeps(where.on_host):
-                    compute = self._compute_box if sweep.box else self._compute_points
-                    compute(sweep, region, where.on_host, out, lane, reader)
-            return Computed(out, _count_missing(field, where.on_host, nodes, out))
+            out = lane.host.take("out", (len(self._plan.fields), *shape), field.interpolation.dtype)
+            try:
+                where, nodes = self._where(region, reader), reader.nodes(field, region)
+                self._fill(out, region, where, nodes, self._most_nodes, lane, reader)
+                positions = where.on_host
+            except MemoryError:
+                positions = None  # not in here, where the traceback holds the device's arrays
+            if positions is None:
+                self._fill_by_halves(out, region, self._most_nodes, lane, reader)
+                positions, nodes = self._positions(region, reader), reader.nodes(field, region)
+            origin = [part.start for part in region]
+            local = [shifted(piece, origin) for piece in pieces or [region]]
+            return Computed(out, count_missing(field, positions, nodes, out, local))
 
-    def _sweeps(self, positions: list[Array]) -> Any:
-        plan = self._plan
-        most_nodes = plan.window / plan.work.members(plan.block) / plan.work.itemsize
-        return sweeps(self._field, [x[0] for x in positions], most_nodes)
+    def _fill(
+        self,
+        out: Array,
+        region: Region,
+        where: _Where,
+        nodes: Array | None,
+        most_nodes: float,
+        lane: Lane,
+        reader: Reader,
+    ) -> None:
+        if where.sweep:
+            window = where.sweep.window
+            values = reader.values(self._plan.fields, region, window)
+            lane.interpolate(
+                self._kernel, Call(values, where.on_device, out, nodes, window.origins)
+            )
+            return
+        for sweep in sweeps(self._field, [x[0] for x in where.on_host], most_nodes):
+            compute = self._compute_box if sweep.box else self._compute_points
+            compute(sweep, region, where.on_host, out, lane, reader)
+
+    def _fill_by_halves(
+        self, out: Array, region: Region, most_nodes: float, lane: Lane, reader: Reader
+    ) -> None:
+        """After the device has run out of memory. The batch is halved first, then the window."""
+        field, shape = self._field, shape_of(region)
+        divisible = [k for k, size in enumerate(shape) if size > 1]
+        if not divisible:
+            raise JobFailedError(
+                f"{self._device.description} is out of memory even for one output of "
+                f"'{field.name}'. Free it of other work, or lower cluster.threads."
+            )
+        dim = max(divisible, key=lambda k: (field.dims[k] in field.batch_dims, shape[k]))
+        if field.dims[dim] not in field.batch_dims:
+            least = math.prod(ruler.reach for ruler in field.interpolation.rulers)
+            most_nodes = max(
+                least, min(most_nodes, math.prod(field.interpolation.recipe.sizes)) / 2
+            )
+        lane.device.clear()
+        for start, stop in itertools.pairwise((0, shape[dim] // 2, shape[dim])):
+            at, target = region[dim].start, out[(slice(None),) * (1 + dim) + (slice(start, stop),)]
+            half = (*region[:dim], slice(at + start, at + stop), *region[dim + 1 :])
+            with suppress(MemoryError):
+                result = lane.host.take("half of out", target.shape, out.dtype)
+                where, nodes = self._find(half, most_nodes, reader), reader.nodes(field, half)
+                self._fill(result, half, where, nodes, most_nodes, lane, reader)
+                target[...] = result
+                continue
+            self._fill_by_halves(target, half, most_nodes, lane, reader)
+
+    def _positions(self, region: Region, reader: Reader) -> list[Array]:
+        return [reader.positions(self._field, k, region) for k in range(len(self._field.axes))]
+
+    def _find(self, region: Region, most_nodes: float, reader: Reader) -> _Where:
+        positions = self._positions(region, reader)
+        sweep = next(sweeps(self._field, [x[0] for x in positions], most_nodes))
+        return _Where(positions, positions, sweep if sweep.serves_all else None)
 
     def _where(self, region: Region, reader: Reader) -> _Where:
-        def find() -> _Where:
-            positions = [
-                reader.positions(self._field, k, region) for k in range(len(self._field.axes))
-            ]
-            sweep = next(self._sweeps(positions))
-            return _Where(positions, positions, sweep if sweep.serves_all else None)
-
         if not self._same_for_all:
-            return find()
+            return self._find(region, self._most_nodes, reader)
         with self._lock:
             if self._kept is None:
-                found = find()
+                found = self._find(region, self._most_nodes, reader)
                 on_host = [positions.copy() for positions in found.on_host]
                 self._kept = _Where(on_host, list(map(self._device.keep, on_host)), found.sweep)
             return self._kept
@@ -150,37 +203,3 @@ class Computer:
         places: Any = (..., *(points[k] for k in picked))
         lined_up = result.transpose(order).reshape((*others, -1) if picked else others)
         out.transpose(order)[places] = lined_up
-
-
-def _count_missing(
-    field: Field, positions: list[Array], nodes: Array | None, out: Array
-) -> list[Missing]:
-    """Also fails on a position that the rules or the output's type cannot allow."""
-    work = field.interpolation
-    if work.dtype.kind in "fc":
-        counts = [survey.tally(out[k, ...]) for k in range(len(out))]
-        if any(count.forbidden for count in counts):
-            _refuse_forbidden(field, survey.probe(work, positions, nodes), positions)
-        return counts
-
-    probed = survey.probe(work, positions, nodes)
-    _refuse_forbidden(field, probed, positions)
-    causes = Missing().plus(survey.tally(probed), out[0].size // probed.size)
-    if any(causes) and not work.can_mark_missing:
-        raise JobFailedError(
-            f"some positions of '{field.name}' are off the grid or NaN, and its type, "
-            f"{work.dtype}, has no missing value. Set off_grid to a number or to clamp, or leave "
-            "the variable out."
-        )
-    if not (markers := field.values.encoding.missing):
-        return [Missing()] * len(out)
-    marked = [int(np.isin(each, markers).sum()) for each in out]
-    return [causes._replace(missing_input=n - causes.off_grid - causes.bad_column) for n in marked]
-
-
-def _refuse_forbidden(field: Field, probed: Array, positions: list[Array]) -> None:
-    if found := survey.first_forbidden(probed, field.interpolation.as_given(positions)):
-        place = ", ".join(
-            f"{x.dim} = {x.show(at)}" for x, at in zip(field.axes, found, strict=True)
-        )
-        raise JobFailedError(f"the position {place} is off the grid, and off_grid is 'error'")

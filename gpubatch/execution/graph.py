@@ -50,7 +50,7 @@ def waves(
 
 def _written_blocks(job: tuple[str, int], plan: Plan) -> Any:
     """An array with one flag for each block, which is computed by writing that block."""
-    source, name = _Interpolated(job, plan), f"{plan.field.name}-{job[0]}"
+    source, name = _Interpolated(job, plan), f"{plan.field.name}-{job[1]}-{job[0]}"
     outputs = da.from_array(
         source,
         chunks=(-1, *plan.block),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpubatch.kernels import reference
 from gpubatch.kernels.geometry import Shape
-from gpubatch.kernels.methods import copies_bits
+from gpubatch.kernels.methods import averages, copies_bits
 from gpubatch.labels.fields import Field
 from gpubatch.labels.times import NOT_A_TIME
 from gpubatch.labels.variable import Variable
@@ -19,6 +19,7 @@ Array = NDArray[Any]
 Patch = dict[str, slice]  # by the output's dimension; one member of the batch
 
 _PATCH_POINTS = 256
+_VALUES_AT_ONCE = 2**20
 _CACHED_BYTES = 256 * 2**20
 _ULPS = 256  # at the size of the values that an output is made of
 
@@ -34,8 +35,9 @@ def recompute_sample(
         with np.errstate(invalid="ignore"):
             is_close = abs(actual - expected) <= _tolerance(field, output, size)
         is_same = is_close | (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        # Beside an infinity, the order of the sums decides between that and NaN.
-        is_same |= np.isinf(size) & ~np.isfinite(actual) & ~np.isfinite(expected)
+        # Beside an infinity, the order of the sums decides between that and NaN, and pchip's
+        # slopes have no definition.
+        is_same |= np.isinf(size) & (~np.isfinite(actual) | (field.method == "pchip"))
         compared += actual.size
         for at in map(tuple, np.argwhere(~is_same)):
             where = [x.start + int(k) for x, k in zip(patch.values(), at, strict=True)]
@@ -47,6 +49,9 @@ def _patches(field: Field, count: int, rng: np.random.Generator) -> Iterator[Pat
     """The first and the last corner, and then anywhere."""
     new_dims = len(field.dims) - len(field.batch_dims)
     side = round(_PATCH_POINTS ** (1 / max(1, new_dims)))
+    # Each mean may be of a great many values, which the reference holds at once.
+    reach = math.prod(max(1, ruler.reach) for ruler in field.interpolation.rulers)
+    side = max(1, min(side, int((_VALUES_AT_ONCE / reach) ** (1 / max(1, new_dims)))))
     sizes = np.minimum([1 if dim in field.batch_dims else side for dim in field.dims], field.shape)
     room = (np.array(field.shape) - sizes).astype(int)
     corners = [0 * room, room, *(rng.integers(room + 1) for _ in range(count))][:count]
@@ -61,9 +66,8 @@ def _expected(field: Field, patch: Patch, chunks: "_Chunks") -> tuple[Array, Arr
     """The reference's values, and the size of the terms that each is the sum of."""
     shape = tuple(x.stop - x.start for x in patch.values())
     member = {dim: patch[dim] for dim in field.batch_dims}
-    positions = [
-        np.broadcast_to(_read_aligned(x, patch, field.dims), shape).ravel() for x in field.positions
-    ]
+    given = [_read_aligned(x, patch, field.dims) for x in field.positions]
+    positions = [np.broadcast_to(x, shape).ravel() for x in given]
     nodes = [axis.nodes for axis in field.axes]
     rules: dict[str, Any] = {
         "method": field.method,
@@ -73,27 +77,54 @@ def _expected(field: Field, patch: Patch, chunks: "_Chunks") -> tuple[Array, Arr
         "missing": "skip" if field.interpolation.recipe.blend.skips else "propagate",
     }
 
+    bounds, grid = None, positions
+    if averages(field.method):
+        bounds = [_bounds_of(field, axis, patch) for axis in range(len(nodes))]
+        grid = list(np.ix_(*(x.ravel() for x in given)))
+
     def interpolate(values: Any) -> Array:
         if not field.columns:
-            return reference.interpolate(values, positions, range(len(nodes)), nodes, **rules)
-        terms = field.columns.terms.items()
-        levels = field.columns.combine(
-            {name: _read_aligned(x, member, field.values.dims) for name, x in terms}
-        )
+            return reference.interpolate(
+                values, grid, range(len(nodes)), nodes, bounds=bounds, **rules
+            )
+        levels, sides = _column_of(field, member)
+        stated = bounds and [bounds[0]._replace(source=sides)]
         column = values[(np.arange(values.shape[0]),)][None]
-        return reference.interpolate(
-            column, [positions[0][None]], [1], [levels.reshape(1, -1)], **rules
-        )
+        return reference.interpolate(column, [grid[0][None]], [1], [levels], bounds=stated, **rules)
 
     values = _Member(chunks, member)
     with np.errstate(all="ignore"):
         expected = interpolate(values).reshape(shape)
         # Weights that are large alternate in sign, so this sum does not cancel.
         amplified = abs(interpolate(_Member(chunks, member, alternating=True)).reshape(shape))
-    for given in positions:
-        expected[(given == NOT_A_TIME).reshape(shape) & (given.dtype == np.int64)] = np.nan
+    for x in positions:
+        expected[(x == NOT_A_TIME).reshape(shape) & (x.dtype == np.int64)] = np.nan
     size = np.fmax(amplified, values.largest)
     return expected, np.where(values.has_infinity & ~np.isfinite(expected), np.inf, size)
+
+
+def _bounds_of(field: Field, axis: int, patch: Patch) -> reference.Bounds:
+    spec = field.interpolation.axes[axis]
+    assert spec.cells is not None
+    centres, source, target, latitude, _ = spec.cells
+    target = reference.midpoints(centres, spec.rules.period) if target is None else target
+    along = [patch[dim] for dim, size in field.positions[axis].sizes.items() if size > 1]
+    return reference.Bounds(source, target[along[0]] if along else target, latitude)
+
+
+def _column_of(field: Field, member: Patch) -> tuple[Array, Array | None]:
+    """One column's nodes, and their bounds if it has any."""
+    columns, dims = field.columns, field.values.dims
+    assert columns is not None
+    terms, bounds = (
+        {name: _read_aligned(x, member, (*dims, *(set(x.dims) - set(dims)))) for name, x in part}
+        for part in (columns.terms.items(), columns.bounds.items())
+    )
+    levels = columns.combine(terms).reshape(1, -1)
+    if not bounds:
+        return levels, None
+    sides = columns.combine({name: x[..., None] for name, x in terms.items()} | bounds)
+    return levels, sides.reshape(1, -1, 2)
 
 
 def _tolerance(field: Field, output: Variable, size: Array) -> Any:

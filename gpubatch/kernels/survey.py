@@ -26,9 +26,6 @@ class Missing(NamedTuple):
     bad_column: int = 0
     forbidden: int = 0  # off the grid of an axis whose rule is `error`
 
-    def plus(self, other: "Missing", times: int = 1) -> "Missing":
-        return Missing(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
-
 
 def first_nodes(ruler: Ruler, positions: Array) -> NDArray[np.int64]:
     """Where each position's stencil starts among shared nodes; negative if it has none."""
@@ -40,8 +37,11 @@ def first_nodes(ruler: Ruler, positions: Array) -> NDArray[np.int64]:
 
 
 def tally(out: Array) -> Missing:
-    """Count the NaNs of a contiguous output whose fills were coded, and make them plain."""
-    assert out.flags.c_contiguous
+    """Count the NaNs of an output whose fills were coded, and make them plain."""
+    if not out.flags.c_contiguous:
+        if any(found := tally(dense := out.copy())):
+            out[...] = dense
+        return found
     parts = 2 if out.dtype.kind == "c" else 1
     counts = np.zeros(4, np.int64)
     stage = compile_stage(build_tally, np.dtype(f"u{out.itemsize // parts}").type, parts).ctypes

@@ -1,7 +1,6 @@
 """The axes that a data set is likely to be interpolated along, the likeliest first."""
 
 import math
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -110,7 +109,7 @@ def _direction(variable: Variable) -> str | None:
     name = str(variable.attrs.get("standard_name", variable.name)).lower()
     if conventions.is_longitude(variable.attrs) or name in ("lon", "longitude"):
         return "east"
-    is_north = re.fullmatch("degrees?_?(north|N)", str(variable.attrs.get("units")))
+    is_north = conventions.is_latitude(variable.attrs) and name != "grid_latitude"
     return "north" if is_north or name in ("lat", "latitude") else None
 
 

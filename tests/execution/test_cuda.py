@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpubatch
+from gpubatch.errors import JobFailedError
 from gpubatch.execution import admission
 from tests.helpers import (
     assert_to_rounding,
@@ -78,6 +79,32 @@ def test_a_job_on_dask_cuda(tmp_path, source, expected, gpu_environment):
 
 def test_a_job_in_process(cupy, run_in_process):
     run_in_process()
+
+
+@pytest.mark.parametrize("most_bytes", [300, 70])
+def test_a_block_that_does_not_fit_the_device_is_split(
+    standin_cupy, run_in_process, monkeypatch, most_bytes
+):
+    refused, allocate = [], standin_cupy.empty
+
+    def scarce(nbytes, *arguments):
+        if nbytes > most_bytes:
+            refused.append(nbytes)
+            raise standin_cupy.cuda.memory.OutOfMemoryError(nbytes, 0, 0)
+        return allocate(nbytes, *arguments)
+
+    monkeypatch.setattr(standin_cupy, "empty", scarce)
+    run_in_process()
+    assert refused
+
+
+def test_a_device_with_no_memory_at_all_is_named(standin_cupy, run_in_process, monkeypatch):
+    def full(nbytes, *_):
+        raise standin_cupy.cuda.memory.OutOfMemoryError(nbytes, 0, 0)
+
+    monkeypatch.setattr(standin_cupy, "empty", full)
+    with pytest.raises(JobFailedError, match=r"cuda:.* is out of memory even for one output"):
+        run_in_process()
 
 
 @pytest.mark.parametrize("skipped", ["the lanes' streams", "the default stream"])

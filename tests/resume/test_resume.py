@@ -69,6 +69,15 @@ def test_any_chunks_are_resumed_with_any_blocks(disk, monkeypatch, seed):
     disk.assert_right()
 
 
+def test_a_whole_block_and_a_lone_chunk_of_the_same_number_are_both_redone(disk, monkeypatch):
+    disk.run()
+    monkeypatch.setattr(blocks, "MIN_BLOCK_BYTES", 1000)  # two chunks
+    lost = ["t/c/1/0/0", *(f"{name}/c/{k}/0/0" for name in "tu" for k in (2, 3))]
+    disk.output.remove(lost)
+    assert disk.run()["blocks"] == {"total": 6, "computed": 2, "reused": 4}
+    assert sorted(disk.written) == lost
+
+
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_stop_at_any_step_of_beginning_or_publishing_is_resumed(disk, monkeypatch, zarr_format):
     """A copy taken before each change is what a kill at that moment would leave."""

@@ -19,6 +19,8 @@ LEVELS[0, :2, 0], LEVELS[1, 3, 1] = np.nan, 0
 EXTRAS = {
     "levels": (("time", "lat", "lon"), LEVELS),
     "y": (("j", "time", "i"), RNG.uniform(-5, 65, (4, 6, 5))),
+    "layers": (("time", "lat", "lon"), LEVELS, {"bounds": "sides"}),
+    "sides": (("time", "lat", "lon", "nv"), LEVELS[..., None] + [-0.2, 0.2]),
     "x": (("i", "j"), RNG.uniform(10, 50, (5, 4))),
 }
 LATITUDES = {"lat": {"to": {"start": -20, "stop": 80, "num": 31}}}
@@ -35,6 +37,10 @@ JOBS = {
     "half precision": {"axes": GRID, "output": {"dtype": "float16", "shards": {"time": 6}}},
     "integers": {"axes": GRID, "output": {"dtype": "int16", "zarr_format": 2}},
     "monotone": {"axes": LATITUDES, "method": "pchip"},
+    "stated layers": {
+        "axes": {"lat": {"from": "layers", "to": [1, 2.5, 7, 30]}},
+        "method": "conservative",
+    },
     "cells": {"axes": GRID, "method": "conservative"},
     "layers": {
         "axes": {"lat": {"from": "levels", "to": [1, 2.5, 7, 30]}},

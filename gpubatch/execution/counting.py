@@ -1,0 +1,68 @@
+"""Counts a block's outputs that have no value, by cause."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.errors import JobFailedError
+from gpubatch.kernels import survey
+from gpubatch.kernels.survey import Missing
+from gpubatch.labels.fields import Field
+from gpubatch.planning.blocks import Region, shape_of
+
+Array = NDArray[Any]
+
+
+def count_missing(
+    field: Field, positions: list[Array], nodes: Array | None, out: Array, pieces: Sequence[Region]
+) -> list[Missing]:
+    """For each piece of each variable, in that order.
+
+    Also fails on a position that the rules or the output's type cannot allow.
+    """
+    work = field.interpolation
+    places: list[Any] = [(*piece, ...) for piece in pieces]
+    if work.dtype.kind in "fc":
+        counts = [survey.tally(out[k, ...][at]) for k in range(len(out)) for at in places]
+        if any(count.forbidden for count in counts):
+            _refuse_forbidden(field, survey.probe(work, positions, nodes), positions)
+        return counts
+
+    probed = survey.probe(work, positions, nodes)
+    _refuse_forbidden(field, probed, positions)
+    if not work.can_mark_missing and np.isnan(probed).any():
+        raise JobFailedError(
+            f"some positions of '{field.name}' are off the grid or NaN, and its type, "
+            f"{work.dtype}, has no missing value. Set off_grid to a number or to clamp, or leave "
+            "the variable out."
+        )
+    if not (markers := field.values.encoding.missing):
+        return [Missing()] * len(out) * len(places)
+    causes = [_causes_in(probed[0, ...], piece) for piece in pieces]
+    return [
+        x._replace(missing_input=int(np.isin(out[k, ...][at], markers).sum()) - sum(x))
+        for k in range(len(out))
+        for x, at in zip(causes, places, strict=True)
+    ]
+
+
+def _causes_in(probed: Array, piece: Region) -> Missing:
+    """Those that the positions and nodes alone decide."""
+    within: Any = (
+        *(x if n > 1 else slice(1) for x, n in zip(piece, probed.shape, strict=True)),
+        ...,
+    )
+    part = probed[within].copy()
+    found, times = survey.tally(part), math.prod(shape_of(piece)) // part.size
+    return Missing(off_grid=times * found.off_grid, bad_column=times * found.bad_column)
+
+
+def _refuse_forbidden(field: Field, probed: Array, positions: list[Array]) -> None:
+    if found := survey.first_forbidden(probed, field.interpolation.as_given(positions)):
+        place = ", ".join(
+            f"{x.dim} = {x.show(at)}" for x, at in zip(field.axes, found, strict=True)
+        )
+        raise JobFailedError(f"the position {place} is off the grid, and off_grid is 'error'")
