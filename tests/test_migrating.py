@@ -119,7 +119,9 @@ def test_the_same_calls_as_xarray_and_scipy(rng):
     same(gpubatch.interp(data, {"lat": py, "lon": px}), data.interp(lat=py, lon=px))
     same(approx1(v, py, nodes=y, axis=0), interp1d(y, v, axis=0)(py))
     same(approx2(v, py, px, nodes=(y, x)), RegularGridInterpolator((y, x), v)((py, px)))
-    monotone = approx1(v, 2 * py, nodes=y, axis=0, method="pchip", off_grid="extrapolate")
+    monotone = approx1(
+        v.astype(float), 2 * py, nodes=y, axis=0, method="pchip", off_grid="extrapolate"
+    )
     np.testing.assert_allclose(monotone, PchipInterpolator(y, v)(2 * py), 1e-10)
     py, px = py / 3, px / 3
     same(approx2(v, py, px, off_grid=0), ndimage.map_coordinates(v, [py, px], order=1))

@@ -1,7 +1,6 @@
 """Kernels through the public API: against their peers, on several cores, and in small calls."""
 
 import importlib
-import inspect
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -38,11 +37,6 @@ WORK = {
 }
 PEERS = {"cpu": ("opencv", "pytorch", "gufunc"), "cuda": ("cupyx", "pytorch")}
 OURS = "gpubatch"
-
-
-def one_core() -> dict[str, int]:
-    """The keyword that keeps a call to one core, where `approx1` has one."""
-    return {"threads": 1} if "threads" in inspect.signature(gpubatch.approx1).parameters else {}
 
 
 def rows(settings: Settings) -> Iterator[Row]:
@@ -86,7 +80,7 @@ def _against_peers(name: str, case: Case, settings: Settings) -> Row:
     problem, names = make_problem(case), PEERS[case.device]
     call, nbytes = _bind(case, problem)
     peers = {x: peer for x, peer in peers_of(case, problem) if x in names}
-    ours = partial(call, **one_core())
+    ours = partial(call, threads=1)
     out = on_host(ours(), "out")
     # The libraries' cubics are other formulas.
     alike = [x for x in peers if case.method == "linear" or x == "gufunc"]
@@ -106,13 +100,13 @@ def _against_peers(name: str, case: Case, settings: Settings) -> Row:
 
 def _on_all_cores(name: str, case: Case, settings: Settings) -> Row:
     call, nbytes = _bind(case, make_problem(case))
-    alone = call(**one_core()).copy()
+    alone = call(threads=1).copy()
     differing = [] if np.array_equal(alone, call(), equal_nan=True) else ["all cores"]
     # A copy of as many bytes, so that caches help it as much as they help the kernel.
     source, target = np.ones((2, CPU_COUNT, nbytes // 2 // CPU_COUNT), np.uint8)
     with ThreadPoolExecutor(CPU_COUNT) as pool:
         calls = {
-            "One core": partial(call, **one_core()),
+            "One core": partial(call, threads=1),
             "All cores": call,
             "Copy, one core": partial(np.copyto, target, source),
             "Copy, all cores": lambda: list(pool.map(np.copyto, target, source)),

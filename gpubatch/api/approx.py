@@ -16,6 +16,8 @@ OffGrid: TypeAlias = complex | Literal["clamp", "extrapolate", "error"]
 Scale: TypeAlias = Literal["linear", "log"]
 Missing: TypeAlias = Literal["propagate", "skip"]
 
+_DEFAULT_RULES = Rules()
+
 
 def approx1(
     values: ArrayLike,
@@ -29,6 +31,7 @@ def approx1(
     scale: Scale = "linear",
     missing: Missing = "propagate",
     out: Any = None,
+    threads: int | None = None,
 ) -> Any:
     """Interpolate a NumPy, CuPy or Dask array along one axis; every other dimension is a batch.
 
@@ -45,11 +48,15 @@ def approx1(
         scale: `log` interpolates in the logarithm of the coordinate.
         missing: `skip` shares a missing value's weight among its valid neighbours.
         out: An array of the result's shape and type to write into.
+        threads: The most that a large NumPy array is shared among. By default every core, but
+            one if the call is not made on the main thread.
 
     Returns:
         An array of the same kind as `values`, with the positions' length along `axis`.
     """
-    return _approx(values, (pos,), (axis,), (nodes,), method, off_grid, period, scale, missing, out)
+    return _approx(
+        values, (pos,), (axis,), (nodes,), method, off_grid, period, scale, missing, out, threads
+    )
 
 
 def approx2(
@@ -65,6 +72,7 @@ def approx2(
     scale: Scale | Sequence[Scale] = "linear",
     missing: Missing = "propagate",
     out: Any = None,
+    threads: int | None = None,
 ) -> Any:
     """Interpolate along two axes; every other dimension is a batch.
 
@@ -74,7 +82,9 @@ def approx2(
     `x[None, :]`. `nodes` has an entry for each axis, and `off_grid`, `period` and `scale` may.
     The rest is as in `approx1`.
     """
-    return _approx(values, (pos0, pos1), axes, nodes, method, off_grid, period, scale, missing, out)
+    return _approx(
+        values, (pos0, pos1), axes, nodes, method, off_grid, period, scale, missing, out, threads
+    )
 
 
 def approx3(
@@ -91,10 +101,13 @@ def approx3(
     scale: Scale | Sequence[Scale] = "linear",
     missing: Missing = "propagate",
     out: Any = None,
+    threads: int | None = None,
 ) -> Any:
     """Interpolate along three axes, as `approx2` does along two."""
     positions = (pos0, pos1, pos2)
-    return _approx(values, positions, axes, nodes, method, off_grid, period, scale, missing, out)
+    return _approx(
+        values, positions, axes, nodes, method, off_grid, period, scale, missing, out, threads
+    )
 
 
 def _approx(
@@ -108,29 +121,44 @@ def _approx(
     scale: Any,
     missing: str,
     out: Any,
+    threads: int | None,
 ) -> Any:
     count = len(positions)
     nodes = (None,) * count if nodes is None else nodes
-    off_grid, period, scale = (
-        x if isinstance(x, list | tuple) else (x,) * count for x in (off_grid, period, scale)
-    )
-    by_axis = {"axes": axes, "nodes": nodes, "off_grid": off_grid, "period": period, "scale": scale}
-    for name, given in by_axis.items():
-        if len(given) != count:
-            raise ValueError(
-                f"{name} must have an entry for each of {count} axes, not {len(given)}"
-            )
-    logs = [_is_second("scale", x, ("linear", "log")) for x in scale]
-    rules = list(map(Rules, off_grid, [None if x == "none" else x for x in period], logs))
+    if off_grid is math.nan and period is None and scale == "linear":
+        rules = (_DEFAULT_RULES,) * count  # small calls would notice the other branch
+    else:
+        rules = _rules(count, off_grid=off_grid, period=period, scale=scale)
+    if len(axes) != count or len(nodes) != count:
+        _for_each_axis(count, axes=list(axes), nodes=list(nodes))
+    if threads is not None and not (isinstance(threads, int) and threads > 0):
+        raise ValueError(f"threads must be a positive integer, not {threads!r}")
     skips = _is_second("missing", missing, ("propagate", "skip"))
-    request = Request(values, list(positions), tuple(axes), list(nodes), rules, method, skips)
+    request = Request(values, positions, tuple(axes), nodes, rules, method, skips)
     if not is_lazy(values):
-        return interpolate_now(request, out)
+        return interpolate_now(request, out, threads)
     if out is not None:
         raise TypeError("a Dask result is lazy, so it cannot be written to `out`")
     from gpubatch.api.lazy import interpolate_later
 
     return interpolate_later(request)
+
+
+def _rules(count: int, **given: Any) -> tuple[Rules, ...]:
+    return tuple(
+        Rules(
+            x, None if period == "none" else period, _is_second("scale", scale, ("linear", "log"))
+        )
+        for x, period, scale in zip(*_for_each_axis(count, **given), strict=True)
+    )
+
+
+def _for_each_axis(count: int, **given: Any) -> list[Sequence[Any]]:
+    lists = {name: x if isinstance(x, list | tuple) else (x,) * count for name, x in given.items()}
+    for name, x in lists.items():
+        if len(x) != count:
+            raise ValueError(f"{name} must have an entry for each of {count} axes, not {len(x)}")
+    return list(lists.values())
 
 
 def _is_second(name: str, word: str, choices: tuple[str, str]) -> bool:

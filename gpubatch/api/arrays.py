@@ -17,7 +17,7 @@ def is_cupy(array: object) -> bool:
 
 
 def is_lazy(array: object) -> bool:
-    return getattr(array, "__dask_graph__", lambda: None)() is not None
+    return hasattr(array, "__dask_graph__") and array.__dask_graph__() is not None
 
 
 def as_array(data: Any, library: ModuleType, name: str) -> Any:

@@ -1,7 +1,8 @@
 """Takes NumPy and CuPy arrays straight to the kernels."""
 
+import copy
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,78 +11,143 @@ from gpubatch.api.arrays import as_array, is_aligned, is_cupy, on_host, readable
 from gpubatch.kernels import survey
 from gpubatch.kernels.cells import Cells, check_grid
 from gpubatch.kernels.cpu.launch import CpuKernel
+from gpubatch.kernels.cpu.threads import threads_for
 from gpubatch.kernels.geometry import Shape, arrange, with_columns
 from gpubatch.kernels.interpolation import Call, Interpolation
 from gpubatch.kernels.methods import DType, averages, result_type
 from gpubatch.kernels.ruler import AxisSpec, Ruler, Rules
 from gpubatch.kernels.windows import is_in_stored_order, stretches
 
+_MOST_ROUTES = 64
+_MOST_REMEMBERED_NODES = 2**14
+
 
 class Request(NamedTuple):
     values: Any
-    positions: list[Any]
+    positions: Sequence[Any]
     axes: tuple[int, ...]
-    nodes: list[Any]
-    rules: list[Rules]
+    nodes: Sequence[Any]
+    rules: tuple[Rules, ...]
     method: str
     skips: bool
 
 
-def interpolate_now(request: Request, out: Any) -> Any:
+class _Route(NamedTuple):
+    """All that a call decides before it looks at its values or positions."""
+
+    work: Interpolation
+    kernel: Any
+    axes: list[tuple[int, Any, Shape]]  # in the kernel's order: number, and positions' type, shape
+    out_shape: Shape
+    unrolled: list[tuple[int, Ruler]]
+
+
+_routes: dict[Hashable, _Route] = {}
+
+
+def interpolate_now(request: Request, out: Any, threads: int | None) -> Any:
     if not is_cupy(request.values):
-        return _interpolate(np, CpuKernel, request, out)
-    from gpubatch.kernels.cuda.launch import CudaKernel
-
+        return _interpolate(np, request, out, threads)
     with request.values.device:
-        return _interpolate(sys.modules["cupy"], CudaKernel, request, out)
+        return _interpolate(sys.modules["cupy"], request, out, threads)
 
 
-def _interpolate(library: Any, kernel_class: Any, request: Request, out: Any) -> Any:
-    values = as_array(request.values, library, "values")
-    nodes, positions = zip(
-        *map(times_as_numbers, request.nodes, request.positions, request.rules), strict=True
-    )
-    given = [as_array(position, library, "pos") for position in positions]
+def _interpolate(library: Any, request: Request, out: Any, threads: int | None) -> Any:
+    values, given, nodes, columns = as_array(request.values, library, "values"), [], [], None
+    for labels, positions, rules in zip(
+        request.nodes, request.positions, request.rules, strict=True
+    ):
+        if labels is not None:
+            labels, positions = times_as_numbers(labels, positions, rules)
+            if len(request.axes) == 1 and np.ndim(labels) > 1:
+                labels = columns = as_array(labels, library, "nodes")
+            else:
+                labels = on_host(labels, "nodes")
+        nodes.append(labels)
+        given.append(as_array(positions, library, "pos"))
+
+    key = _signature(request, values, given, nodes, columns) if library is np else None
+    if (route := _routes.get(key)) is None:
+        route = _find_route(library, request, values, given, nodes, columns)
+        if len(_routes) >= _MOST_ROUTES:
+            _routes.clear()
+        _routes.update({key: route} if key else {})
+    work, kernel, axes, out_shape, unrolled = route
+
+    if averages(request.method):
+        given = [library.asarray(np.arange(x.size)) for x in given]
+    values = readable(values, work.dtype)
+    aligned = [readable(given[k], dtype).reshape(shape) for k, dtype, shape in axes]
+    if columns is not None:
+        columns = readable(columns, work.locators[0].column)
+    if work.forbids or not work.can_mark_missing:
+        _check_positions(work, aligned, columns, [k for k, _, _ in axes])
+
+    read = [values, *aligned] if columns is None else [values, *aligned, columns]
+    direct = out is not None and _takes_result(out, library, out_shape, work.dtype, read)
+    result = out if direct else _empty(library, out_shape, work.dtype, like=values)
+    for axis, ruler in unrolled:
+        values = _unrolled(library, values, axis, ruler)
+    if library is np:
+        kernel(Call(values, aligned, result, columns), threads_for(result.size, threads))
+    else:
+        kernel(Call(values, aligned, result, columns))
+    if out is None or direct:
+        return result
+    out[...] = result
+    return out
+
+
+def _signature(
+    request: Request, values: Any, given: list[Any], nodes: list[Any], columns: Any
+) -> Hashable:
+    """Equal for calls with one route. None where finding that out would cost as much as a route."""
+    key = [request.axes, request.method, request.skips, values.shape, values.strides, values.dtype]
+    for labels, positions, rules in zip(nodes, given, request.rules, strict=True):
+        # As text, in which 0 and -0.0 differ.
+        key += positions.shape, positions.dtype, repr(rules.off_grid), repr(rules.period), rules.log
+        key.append(labels is not None and (labels.shape, labels.dtype))
+        for array in (labels if columns is None else None, averages(request.method) and positions):
+            if isinstance(array, np.ndarray):
+                if array.size > _MOST_REMEMBERED_NODES:
+                    return None
+                key.append(array.tobytes())
+    return tuple(key)
+
+
+def _find_route(
+    library: Any, request: Request, values: Any, given: list[Any], nodes: list[Any], columns: Any
+) -> _Route:
     dtype = result_type(values.dtype, request.method)
     geometry, shapes, out_shape = arrange(values.shape, tuple(p.shape for p in given), request.axes)
-    values, columns = readable(values, dtype), None
-    if len(nodes) == 1 and nodes[0] is not None and np.ndim(nodes[0]) > 1:
-        columns = as_array(nodes[0], library, "nodes")
+    if columns is not None:
         out_shape = with_columns(out_shape, values.shape, columns.shape, geometry.axes[0])
+    if averages(request.method):
+        check_grid(geometry, shapes)
 
     # Kernels read neighbours along their last axis together, so it should be the densest.
     order = sorted(range(len(given)), key=lambda k: -abs(values.strides[geometry.axes[k]]))
     geometry = geometry._replace(axes=tuple(geometry.axes[k] for k in order))
     specs = []
     for k, axis in zip(order, geometry.axes, strict=True):
-        shared = None if nodes[k] is None or columns is not None else on_host(nodes[k], "nodes")
-        kind = shared if columns is None else columns.dtype
-        specs.append(AxisSpec(values.shape[axis], kind, given[k].dtype, request.rules[k]))
-    if averages(request.method):
-        check_grid(geometry, shapes)
-        for at, k in enumerate(order):
-            specs[at] = specs[at]._replace(cells=Cells(on_host(positions[k], "pos").ravel()))
-            given[k] = library.asarray(np.arange(given[k].size))
+        # Copies, because the route may outlive the caller's use of its arrays.
+        kind = columns.dtype if columns is not None else copy.copy(nodes[k])
+        cells = Cells(on_host(given[k], "pos").flatten()) if averages(request.method) else None
+        specs.append(AxisSpec(values.shape[axis], kind, given[k].dtype, request.rules[k], cells))
     work = Interpolation(geometry, specs, request.method, dtype, skips=request.skips)
-    aligned = [
-        readable(given[k], locator.position).reshape(shapes[k])
-        for k, locator in zip(order, work.locators, strict=True)
-    ]
-    if columns is not None:
-        columns = readable(columns, work.locators[0].column)
-    if work.forbids or not work.can_mark_missing:
-        _check_positions(work, aligned, columns, order)
+    kernel_class: Any = CpuKernel
+    if library is not np:
+        from gpubatch.kernels.cuda.launch import CudaKernel
 
-    read = [values, *aligned, *([] if columns is None else [columns])]
-    direct = out is not None and _takes_result(out, library, out_shape, dtype, read)
-    result = out if direct else _empty(library, out_shape, dtype, like=values)
-    for axis, ruler in zip(geometry.axes, work.rulers, strict=True):
-        values = values if is_in_stored_order(ruler) else _unrolled(library, values, axis, ruler)
-    kernel_class(work)(Call(values, aligned, result, columns))
-    if out is None or direct:
-        return result
-    out[...] = result
-    return out
+        kernel_class = CudaKernel
+    rulers = zip(geometry.axes, work.rulers, strict=True)
+    return _Route(
+        work,
+        kernel_class(work),
+        [(k, np.dtype(x.position), shapes[k]) for k, x in zip(order, work.locators, strict=True)],
+        out_shape,
+        [(axis, ruler) for axis, ruler in rulers if not is_in_stored_order(ruler)],
+    )
 
 
 def _check_positions(

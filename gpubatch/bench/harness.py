@@ -113,7 +113,7 @@ class _Call:
         self._out = laid_out(poisoned, case, self._library)
 
     def __call__(self) -> None:
-        self._approx(method=self._case.method, out=self._out)
+        self._approx(method=self._case.method, out=self._out, threads=1)
 
     def output(self) -> Array:
         order = memory_order(self._case)

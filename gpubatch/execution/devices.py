@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.kernels.cpu.threads import threads_for
 from gpubatch.kernels.geometry import Shape
 from gpubatch.kernels.interpolation import Call, Interpolation
 from gpubatch.timing.stopwatch import COMPILE, Stopwatch
@@ -94,4 +95,4 @@ class _CpuLane:
     def interpolate(self, kernel: Any, call: Call) -> None:
         self._compilations.ensure(kernel, call)
         with self.watch.lap("kernel", call.values.nbytes + call.out.nbytes):
-            kernel(call)
+            kernel(call, threads_for(call.out.size))

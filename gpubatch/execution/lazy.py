@@ -28,25 +28,26 @@ from gpubatch.planning.blocks import Region, choose_chunks
 def check_known_positions(field: Field) -> None:
     """As a job checks them, unless that would compute something lazy."""
     if not any(isinstance(x.data, da.Array) for x in field.variables[1:]):
-        work = workload_of(field)
-        chunks = choose_chunks(work, {})
-        check_some_on_grid(Plan((field,), work, chunks, None, chunks, math.inf))
+        check_some_on_grid(_plan_of(field))
+
+
+def _plan_of(field: Field, *, in_one_block: bool = False) -> Plan:
+    work = workload_of(field)
+    chunks = work.whole if in_one_block else choose_chunks(work, {})
+    return Plan((field,), work, chunks, None, chunks, math.inf)
 
 
 def array_of(field: Field) -> Any:
-    work = workload_of(field)
     lazy: dict[int, Any] = {
         k: x.data for k, x in enumerate(field.variables) if isinstance(x.data, da.Array)
     }
     if not lazy:
-        return _compute(
-            Plan((field,), work, work.whole, None, work.whole, math.inf), whole(field.shape)
-        )
+        return _compute(_plan_of(field, in_one_block=True), whole(field.shape))
 
-    chunks, dtype = choose_chunks(work, {}), field.interpolation.dtype
+    dtype = field.interpolation.dtype
     if 0 in field.shape:
         return da.empty(field.shape, dtype=dtype)
-    plan = Plan((_without_graphs(field),), work, chunks, None, chunks, math.inf)
+    plan = replace(_plan_of(field), fields=(_without_graphs(field),))
     # Unique, not derived from the inputs: hashing positions would cost more than it could save.
     name = f"interpolate-{secrets.token_hex(16)}"
     tasks: dict[Any, Any] = {f"plan-{name}": DataNode(f"plan-{name}", plan)}
@@ -57,7 +58,7 @@ def array_of(field: Field) -> Any:
         task = partial(_compute_from_chunks, region=plan.region(index), needs=needs)
         tasks[name, *index] = Task((name, *index), task, TaskRef(f"plan-{name}"), chunk_refs)
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=list(lazy.values()))
-    sizes = da.core.normalize_chunks(chunks, field.shape)
+    sizes = da.core.normalize_chunks(plan.chunks, field.shape)
     return da.Array(graph, name, sizes, meta=np.empty((0,) * len(sizes), dtype))
 
 
@@ -133,6 +134,7 @@ def _compute_from_chunks(
 
 def _fetch(held: dict[Shape, Any], index: Shape, region: Region) -> NDArray[Any]:
     piece = held[index][region]
+    # Dask does not always know that an array's chunks are masked.
     return piece.filled(np.nan) if np.ma.is_masked(piece) else np.asarray(piece)
 
 

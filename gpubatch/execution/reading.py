@@ -44,7 +44,7 @@ def value_regions(field: Field, region: Region, window: Window) -> Iterator[tupl
 
 
 class Reader:
-    """Results have one more first dimension, for the variables, and are in the lane's buffers.
+    """Results have one more first dimension, for the variables, and may be in the lane's buffers.
 
     `substitutes` stand in for the data of some variables, by the `id` of that data's variable.
     """
@@ -60,6 +60,10 @@ class Reader:
         places = [field.values.dims.index(axis.dim) for axis in field.axes]
         for place, size in zip(places, window.shape, strict=True):
             shape[place] = size
+        if len(fields) == len(window.reads) == 1 and not window.echoes:
+            ((stored, _),) = value_regions(field, region, window)
+            if list(shape_of(stored)) == shape:
+                return self._get("values", field.values, stored, field.interpolation.dtype)[None]
         stack: Array = self._lane.host.take(
             "values", (len(fields), *shape), field.interpolation.dtype
         )
@@ -74,11 +78,11 @@ class Reader:
     def positions(self, field: Field, axis: int, region: Region) -> Array:
         variable, dtype = field.positions[axis], field.interpolation.locators[axis].position
         part = region_of(variable, field.dims, region)
-        positions = self._lane.host.take(f"axis {axis}", shape_of(part), dtype)
         if field.interpolation.recipe.takes_numbers:
+            positions = self._lane.host.take(f"axis {axis}", shape_of(part), dtype)
             positions.flat = sum(x.start for x in part) + np.arange(positions.size)
         else:
-            self._read(variable, part, positions)
+            positions = self._get(f"axis {axis}", variable, part, dtype)
         return self._contiguous(f"axis {axis} in order", _aligned(positions, variable, field.dims))
 
     def nodes(self, field: Field, region: Region) -> Array | None:
@@ -88,8 +92,7 @@ class Reader:
 
         def read(use: str, variable: Variable) -> Array:
             part = region_of(variable, field.batch_dims, batch_region(field, region))
-            term = self._lane.host.take(use, shape_of(part), columns.dtype)
-            self._read(variable, part, term)
+            term = self._get(use, variable, part, columns.dtype)
             return _aligned(term, variable, [*dims, *(x for x in variable.dims if x not in dims)])
 
         terms = {name: read(f"term {name}", x) for name, x in columns.terms.items()}
@@ -114,6 +117,18 @@ class Reader:
             np.copyto(ordered, array)
         return ordered
 
+    def _get(self, use: str, variable: Variable, region: Region, dtype: Any) -> Array:
+        """What is already in memory, as the CPU's kernels want it, is not copied."""
+        lane, source = self._lane, self._substitutes.get(id(variable), variable)
+        is_held = isinstance(source.data, np.ndarray) or source is not variable
+        if is_held and lane.host is lane.device and source.data.dtype == dtype and source.is_plain:
+            held: Array = np.asarray(source.data[region])
+            if held.flags.aligned:
+                return held
+        out: Array = lane.host.take(use, shape_of(region), dtype)
+        self._read(variable, region, out)
+        return out
+
     def _read(self, variable: Variable, region: Region, out: Array) -> None:
         variable, watch = self._substitutes.get(id(variable), variable), self._lane.watch
         stored = variable.data.dtype.newbyteorder("=")
@@ -125,7 +140,7 @@ class Reader:
                 return
             raw = out if stored == out.dtype else self._lane.host.take("stored", out.shape, stored)
             read_into(variable, region, raw, min(READ_GROUP_BYTES, nbytes), self._lane.host.take)
-        if raw is not out or variable.encoding.packed or variable.encoding.missing:
+        if raw is not out or not variable.is_plain:
             with watch.lap("host_to_host", out.nbytes):
                 variable.encoding.decode(raw, out)
 

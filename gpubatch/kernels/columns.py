@@ -69,7 +69,7 @@ def build_column(jit: Compiler, blend: Blend, locator: Locator, rank: int, Index
         jit(generate_subscripts(rank, "C", Index)),
         jit(generate_offset(rank, Index)),
     )
-    survey, header_of = _build_survey(jit, locator, Index), _build_header(jit, locator)
+    survey, header_of = build_survey(jit, locator, Index), build_header(jit, locator)
     sweep = None
     if averages(locator.method):
         sweep = build_layer_sweep(jit, blend, locator, Index)
@@ -103,7 +103,7 @@ def build_column(jit: Compiler, blend: Blend, locator: Locator, rank: int, Index
     return jit(column)
 
 
-def _build_survey(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
+def build_survey(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     """`survey(...)` gives a column's first valid level, how many follow, their sign and a state."""
     Coordinate, Node, log = locator.coordinate, locator.column, locator.log
     largest, one = np.finfo(Node).max, Index(1)
@@ -133,7 +133,7 @@ def _build_survey(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     return jit(survey)
 
 
-def _build_header(jit: Compiler, locator: Locator) -> Formula:
+def build_header(jit: Compiler, locator: Locator) -> Formula:
     """What `ruler.py` works out on the host for shared nodes, for one column."""
     Coordinate = locator.coordinate
     zero, share = Coordinate(0), Coordinate(ROUNDING_SHARE_OF_CELL)

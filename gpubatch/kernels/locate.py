@@ -15,6 +15,11 @@ from gpubatch.kernels.marks import (
     COLUMN_STEP,
     DENSITY,
     FIRST,
+    FOUND_0,
+    FOUND_1,
+    FOUND_2,
+    FOUND_3,
+    FOUND_CELL,
     HIGH_REACH,
     HIGH_SNAP,
     HIGHEST,
@@ -112,7 +117,13 @@ def build_node(jit: Compiler, locator: Locator) -> Formula:
     def column_node(header: Numbers, marks: Pointer, number: Number) -> Number:
         return Coordinate(marks[header[COLUMN_AT] + number * header[COLUMN_STEP]]) * header[SIGN]
 
-    return jit(column_node if locator.column else shared_node)
+    def found_node(header: Numbers, marks: Pointer, number: Number) -> Number:
+        onward = number - header[FOUND_CELL]
+        before = header[FOUND_0] if onward < 0 else header[FOUND_1]
+        after = header[FOUND_3] if onward > 1 else header[FOUND_2]
+        return after if onward > 0 else before
+
+    return jit(found_node if locator.found else column_node if locator.column else shared_node)
 
 
 def _build_stencil(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
@@ -170,7 +181,10 @@ def _build_find_cell(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         before = x - Coordinate(cell)
         return cell, before, Coordinate(1) - before, Coordinate(1)
 
-    def node_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
+    def found_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Number:
+        return header[FOUND_CELL]
+
+    def search_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Number:
         last = Index(size - Index(2))
         cell = Index(0)
         if header[DENSITY] > Coordinate(0):
@@ -186,6 +200,12 @@ def _build_find_cell(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
                 half = Index(candidates >> Index(1))
                 cell = Index(cell + half * Index(node(header, marks, cell + half) <= x))
                 candidates = Index(candidates - half)
+        return cell
+
+    search = jit(found_cell if locator.found else search_cell)
+
+    def node_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
+        cell = search(x, header, marks, size)
         start = node(header, marks, cell)
         end = node(header, marks, cell + 1)
         slack = (end - start) * share

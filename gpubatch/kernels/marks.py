@@ -10,6 +10,8 @@ LOWEST, HIGHEST, LOW_REACH, LOW_SNAP, HIGH_SNAP, HIGH_REACH, FIRST, LAST = range
 SIGN, ROUNDING, DENSITY, OFF_STATE, BASE, PERIOD, NODES = range(8, 15)
 # A column's header goes on to say where its nodes are.
 COLUMN_AT, COLUMN_STEP = NODES, NODES + 1
+# Or, once a position's cell has been found, to give that cell and the four nodes round it.
+FOUND_CELL, FOUND_0, FOUND_1, FOUND_2, FOUND_3 = range(NODES, NODES + 5)
 
 # Under `conservative`, marks open with a band for each target cell: its first source cell or its
 # state, how many it overlaps, and where in the marks their weights start. With per-column nodes
@@ -42,6 +44,7 @@ class Locator(NamedTuple):
     log: bool = False
     extrapolates: bool = False
     bounded: bool = False  # each column's nodes are followed by their first and second bounds
+    found: bool = False  # the header has the cell
 
     def on(self, size: int) -> "Locator":
         """The same on an axis of `size` nodes, which may be too few for the method."""

@@ -64,6 +64,11 @@ class Variable:
         """Of what `read` gives."""
         return np.dtype(np.int64) if self.to_ticks else self.encoding.decoded
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its stored numbers are its real ones."""
+        return not (self.to_ticks or self.encoding.packed or self.encoding.missing)
+
     @cached_property
     def edges(self) -> Edges:
         return edges_of(self.data)

@@ -1,9 +1,13 @@
+from functools import partial
+
 import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import gpubatch
+from gpubatch.kernels.cpu import threads as sharing
+from tests.helpers import assert_same_bits
 
 RAMP = np.arange(24.0).reshape(2, 3, 4)
 
@@ -104,3 +108,30 @@ def test_masked_values_are_missing():
 def test_a_dask_array_is_not_silently_loaded():
     with pytest.raises(TypeError, match="Dask array"):
         gpubatch.approx1(np.zeros(4), da.zeros(4))
+
+
+@pytest.mark.parametrize("threads", [2, 3, None])
+@pytest.mark.parametrize("members", [1, 3, 40])
+def test_threads_give_the_same_bits(rng, monkeypatch, threads, members):
+    monkeypatch.setattr(sharing, "_FEWEST_OUTPUTS", 8)
+    values, nodes = rng.random((members, 7, 9), np.float32), np.arange(9, dtype=np.float32)
+    y, x = rng.random((2, members, 5, 11), np.float32) * 7
+    for call in (
+        partial(gpubatch.approx2, values, y, x),
+        partial(gpubatch.approx2, np.asfortranarray(values), y[0, :, :1], x[0, :1]),
+        partial(gpubatch.approx1, values, x[0, 0], nodes=nodes + values / 2),
+    ):
+        assert_same_bits(call(threads=threads), call(threads=1))
+
+
+def test_a_repeated_call_sees_what_has_changed():
+    values, nodes, positions = np.array([0.0, 10]), np.array([0.0, 1]), np.array([0.5, 2])
+    call = partial(gpubatch.approx1, values, positions, nodes=nodes)
+    assert call(off_grid=0).tolist() == [5, 0]
+    assert np.signbit(call(off_grid=-0.0)[1])
+    with pytest.raises(ValueError, match="off the grid"):
+        call(off_grid="error")
+    nodes[1] = 2
+    assert call(off_grid="error").tolist() == call(off_grid=0).tolist() == [2.5, 10]
+    with pytest.raises(ValueError, match="off the grid"):
+        call(off_grid="error", nodes=np.array([0.0, 1]))

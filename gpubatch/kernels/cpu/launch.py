@@ -1,28 +1,30 @@
-"""Runs an interpolation on NumPy arrays, on the calling thread and without the GIL."""
+"""Runs an interpolation on NumPy arrays, without the GIL."""
 
 import struct
 import threading
+from collections.abc import Hashable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.kernels.cpu.schedule import Schedule, schedule_for
+from gpubatch.kernels.cpu.threads import share_out
 from gpubatch.kernels.dialect import MAX_AXES
 from gpubatch.kernels.interpolation import Call, Interpolation
 
 _CACHE_LINE = 64
-_CALL = struct.Struct(f"{5 + 4 * MAX_AXES}q")
+_MOST_SCHEDULES = 64
 
 
 class _Scratch(threading.local):
-    memory: NDArray[np.uint8] = np.empty(0, np.uint8)
+    memory = memoryview(b"")
     address = 0
 
     def reserve(self, nbytes: int) -> None:
         if len(self.memory) < nbytes:
-            memory = np.zeros(nbytes + _CACHE_LINE, np.uint8)
-            self.memory = memory[-memory.ctypes.data % _CACHE_LINE :]
-            self.address = self.memory.ctypes.data
+            memory: NDArray[np.uint8] = np.zeros(nbytes + _CACHE_LINE, np.uint8)
+            memory = memory[-memory.ctypes.data % _CACHE_LINE :]
+            self.memory, self.address = memory.data, memory.ctypes.data
 
 
 _scratch = _Scratch()
@@ -31,29 +33,45 @@ _scratch = _Scratch()
 class CpuKernel:
     def __init__(self, interpolation: Interpolation) -> None:
         self._interpolation = interpolation
+        self._schedules: dict[Hashable, Schedule] = {}
+        axes = len(interpolation.rulers)
+        # The fields of `memory.CALL`, with room left for the axes that there are not.
+        each_axis = f"{axes}q{8 * (MAX_AXES - axes)}x"
+        self._pack = struct.Struct("5q" + 4 * each_axis).pack_into
+        self._fills, self._origins = interpolation.fills.ctypes.data, (0,) * axes
+        marks = [ruler.marks.ctypes.data for ruler in interpolation.rulers]
+        self._rulers = (*marks, *interpolation.recipe.sizes)
 
     def prepare(self, call: Call) -> Schedule:
         """Compile for these arrays' shapes and strides, unless that has been done."""
-        return schedule_for(self._interpolation.operands(call), self._interpolation.recipe)
+        arrays = (call.out, call.values, *call.positions, call.nodes)
+        key = tuple([x is not None and (x.shape, x.strides, x.dtype) for x in arrays])
+        if (schedule := self._schedules.get(key)) is None:
+            schedule = schedule_for(self._interpolation.operands(call), self._interpolation.recipe)
+            if len(self._schedules) >= _MOST_SCHEDULES:
+                self._schedules.clear()
+            self._schedules[key] = schedule
+        return schedule
 
-    def __call__(self, call: Call) -> None:
-        if call.out.size == 0:
-            return
-        work, schedule = self._interpolation, self.prepare(call)
-        unused = [0] * (MAX_AXES - len(call.positions))
-        _scratch.reserve(schedule.scratch_bytes)
-        _CALL.pack_into(
-            _scratch.memory.data,
+    def __call__(self, call: Call, threads: int = 1) -> None:
+        if threads > 1:
+            share_out(self._run, call, self._interpolation.geometry, threads)
+        elif call.out.size:
+            self._run(call)
+
+    def _run(self, call: Call) -> None:
+        schedule, scratch = self.prepare(call), _scratch
+        scratch.reserve(schedule.scratch_bytes)
+        self._pack(
+            scratch.memory,
             0,
             schedule.address,
-            *[array.ctypes.data for array in (call.out, call.values, work.fills)],
+            call.out.ctypes.data,
+            call.values.ctypes.data,
+            self._fills,
             0 if call.nodes is None else call.nodes.ctypes.data,
             *[array.ctypes.data for array in call.positions],
-            *unused,
-            *[ruler.marks.ctypes.data for ruler in work.rulers],
-            *unused,
-            *work.recipe.sizes,
-            *unused,
-            *(*call.origins, 0, 0, 0)[:MAX_AXES],
+            *self._rulers,
+            *(call.origins or self._origins),
         )
-        schedule.walk(_scratch.address, 0, 0, 0, 0)
+        schedule.walk(scratch.address, 0, 0, 0, 0)

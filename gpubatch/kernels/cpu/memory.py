@@ -31,6 +31,7 @@ SCHEDULE = _record(
     *("run_size", "run_piece", "run_out_bytes", "run_value_words"),
     *("band_size", "band_piece", "band_out_bytes"),
     *("apply", "axes", "band_axes", "word_bytes", "prefetches"),
+    *("column_stage", "column_table"),
     locate=MAX_AXES,
     axis_room=MAX_AXES,
     axis_words=MAX_AXES,
@@ -77,3 +78,9 @@ SCRATCH_STAGING = _HEADER
 SCRATCH_GATHERED = SCRATCH_STAGING + 2 * _COLUMN
 SCRATCH_TILES = SCRATCH_GATHERED + 2 * GATHER_BYTES
 SCRATCH_ROW = SCRATCH_TILES + TILE_BYTES
+
+# Per-column nodes have there rows with an entry for each column of the tile: 16 of coordinates,
+# 3 of integers, a spare one, then one for each level and another spare.
+LEVEL_WIDTH = 256
+LEVEL_PITCH = LEVEL_WIDTH + 16
+SCRATCH_LEVELS = SCRATCH_ROW + 20 * 8 * LEVEL_PITCH

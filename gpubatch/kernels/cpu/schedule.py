@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpubatch.kernels.blend import Blend
 from gpubatch.kernels.columns import column_loops
-from gpubatch.kernels.cpu import bands, memory, paths, stages, tiles
+from gpubatch.kernels.cpu import bands, levels, memory, paths, stages, tiles
 from gpubatch.kernels.cpu.compiler import compile_stage
 from gpubatch.kernels.dialect import Formula
 from gpubatch.kernels.layout import Loop, Operands, index_type, loops_of
@@ -24,6 +24,7 @@ _TINY_RUN = 4
 _SHARED_RUN = 1024
 _UNSHARED_RUN = 512  # short enough for the processor to have read the next positions ahead
 _TILES_AT_ONCE = 16  # their stencils and their values stay in the second-level cache
+_MOST_TILED_LEVELS = 256  # beyond that, counting nodes could lose to a binary search
 _MOST_SKIPPED = 8  # a regrid blends whole rows, which is a waste if it keeps few of their values
 
 
@@ -106,11 +107,57 @@ def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
 
 
 def _column_schedule(operands: Operands, recipe: Recipe) -> Schedule:
-    loops = column_loops(operands, recipe)
-    rows = (loops.shape, *loops.strides)
-    table = np.array([math.prod(loops.shape), *loops.steps, *itertools.chain(*rows)], np.int64)
-    stage = compile_stage(stages.build_columns, recipe.blend, recipe.locators[0], len(loops.shape))
-    return Schedule(stage.ctypes, table.ctypes.data, memory.SCRATCH_STAGING, (table,))
+    (locator,), (shape, strides, steps) = recipe.locators, column_loops(operands, recipe)
+    loops = [
+        Loop(size, out, values, (positions, nodes))
+        for size, out, values, positions, nodes in zip(shape, *strides, strict=True)
+    ]
+    loops.remove(run := _longest_inner(loops, 2))
+    rows = zip(*((x.size, x.out, x.values, *x.positions) for x in (*loops, run)), strict=True)
+    table = np.array([*steps, *itertools.chain(*rows)], np.int64)
+    stage = compile_stage(stages.build_columns, recipe.blend, locator, len(shape))
+    suits_tiles = run.size >= _SHORT_RUN and 2 <= recipe.sizes[0] <= _MOST_TILED_LEVELS
+    if recipe.takes_numbers or not suits_tiles:
+        address, count = table.ctypes.data, math.prod(shape)
+
+        def walk(scratch: int, *_unused: int) -> None:
+            stage.ctypes(scratch, address, 0, count, 0)
+
+        return Schedule(walk, 0, memory.SCRATCH_STAGING, (table,))
+
+    word, _, position, node = recipe.units
+    *loops, run = (
+        Loop(
+            x.size,
+            word * x.out,
+            word * x.values,
+            (position * x.positions[0], node * x.positions[1]),
+        )
+        for x in (*loops, run)
+    )
+    width = _piece(run.size, memory.LEVEL_WIDTH)
+    index = index_type(operands, recipe.units, recipe.sizes)
+    tile_table = _table([*map(_row, loops), _row(run, width, memory.RUN)])
+    fields = {
+        "tiles": math.prod(tile_table[0].tolist()),
+        "tile_mapper": compile_stage(tiles.build_mapper, tile_table.shape[1]).address,
+        "tile_table": tile_table.ctypes.data,
+        "run_size": run.size,
+        "run_piece": width,
+        "run_out_bytes": run.out,
+        "run_value_words": run.values // word,
+        "apply": compile_stage(paths.build_points, recipe.blend, index).address,
+        "axes": 1,
+        "word_bytes": word,
+        "axis_words": operands.axis_strides()[0] // word,
+        "position_bytes": run.positions,
+        "column_stage": stage.address,
+        "column_table": table.ctypes.data,
+    }
+    record = _filled(memory.SCHEDULE, fields)
+    nbytes = memory.SCRATCH_LEVELS + (recipe.sizes[0] + 1) * memory.LEVEL_PITCH * node
+    walker = compile_stage(levels.build_level_walker, locator, index).ctypes
+    return Schedule(walker, record.ctypes.data, nbytes, (record, table, tile_table))
 
 
 def _band_schedule(operands: Operands, blend: Blend) -> Schedule:

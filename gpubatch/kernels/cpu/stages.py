@@ -12,14 +12,14 @@ from gpubatch.kernels.marks import STEPS, Locator
 
 
 def build_columns(jit: Compiler, blend: Blend, locator: Locator, rank: int) -> Formula:
-    """Its schedule is the number of columns, then the steps, shape and strides of their loops."""
+    """Does some columns. Their table is the steps, then the shape and strides of their loops."""
     column = build_column(jit, blend, locator, rank, np.int64)
     Word, Position, Node = blend.element.word, locator.position, locator.column
     Coordinate, row = locator.coordinate, 8 * rank
 
-    def columns(scratch: int) -> None:
+    def columns(scratch: int, table: int, first: int, stop: int) -> None:
         job = view(scratch, CALL)
-        steps, at = view(job.schedule + 8, np.int64), job.schedule + 8 * (1 + STEPS)
+        steps, at = view(table, np.int64), table + 8 * STEPS
         shape = view(at, np.int64)
         strides = (
             view(at + row, np.int64),
@@ -30,7 +30,7 @@ def build_columns(jit: Compiler, blend: Blend, locator: Locator, rank: int) -> F
         fills, marks = view(job.fills, Word), view(job.marks[0], Coordinate)
         out, values = view(job.out, Word), view(job.values, Word)
         positions, nodes = view(job.positions[0], Position), view(job.nodes, Node)
-        for number in range(view(job.schedule, np.int64)[0]):
+        for number in range(first, stop):
             column(number, shape, strides, steps, fills, marks, out, values, positions, nodes)
 
     return columns
