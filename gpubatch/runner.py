@@ -10,6 +10,7 @@ from gpubatch.cluster.session import Observer, Session, open_site
 from gpubatch.errors import GpubatchError, JobFailedError
 from gpubatch.execution.admission import Needs
 from gpubatch.execution.blocks import Assignment
+from gpubatch.execution.checks import check_allowed
 from gpubatch.execution.remainder import remainder_of
 from gpubatch.job.schema import Job
 from gpubatch.labels.casting import Casting
@@ -40,8 +41,10 @@ def run_job(
     began, place = time.perf_counter(), output_place(job)
     check_targets(job, report=report)
     with occupying(place) as (claim, workshop):
-        prepared = Prepared(job, Sources(workshop))
+        prepared = Prepared(job, Sources(None if claim.refusal else workshop))
         draft = Draft(objects_at(place), prepared.identity, overwrite=overwrite)
+        if not draft.was_finished:
+            claim.check()
         draft.inspect(observer.checking)
         outcome = _as_found(draft.summary) if draft.summary else None
         summary = {
@@ -79,6 +82,7 @@ class _Run:
         self._earlier = set(draft.done)
 
     def complete(self, workshop: Path, observer: Observer) -> dict[str, Any]:
+        self._claim.check()
         try:
             with ExitStack() as cluster:
                 outcome, figures = self._compute(cluster, workshop, observer)
@@ -97,6 +101,8 @@ class _Run:
         beside = local_stand_in(draft.objects.place)
         site = open_site(job.cluster, cluster, beside, observer)
         plans = plan_job(job, self._prepared.contents, site.resources)
+        for plan in plans:
+            check_allowed(plan)
         left, reused = remainder_of(plans, arrays, draft.done)
         work = []
         for plan, flags in left:

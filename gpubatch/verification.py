@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import zarr
 
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.recomputing import recompute_sample
@@ -11,7 +12,6 @@ from gpubatch.labels.casting import Casting
 from gpubatch.labels.variable import Variable
 from gpubatch.preparation import Prepared, output_place
 from gpubatch.storage.destination import contents_of, record_at
-from gpubatch.storage.inputs import open_dataset
 from gpubatch.storage.objects import objects_at
 from gpubatch.storage.places import Place
 from gpubatch.storage.record import faults
@@ -19,6 +19,7 @@ from gpubatch.storage.sources import Sources
 
 _MOST_NAMED = 20
 _REPAIR = "`gpubatch run` repairs the output."
+_ONLY_EDITED = "Its chunks are intact, and the sampled values are right."
 _REDO = "`gpubatch run --overwrite` computes the output anew."
 
 
@@ -41,26 +42,28 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
         return verdict([f"it is {difference}"], _REDO)
 
     record.load()
-    entries = record.entries | record.documents
-    result["objects"] = len(entries)
-    problems = [f"{key} {x}" for key, x in faults(objects, entries, contents_of(objects)) if x]
+    listing, result["objects"] = contents_of(objects), len(record.entries) + len(record.documents)
+    edited, damaged = record.changed_documents(listing)
+    problems = [f"{key} {x}" for key, x in faults(objects, record.entries, listing) if x]
+    problems += [f"{key} is missing or torn" for key in damaged]
+    edits = [f"{key} has been edited" for key in edited]
     if len(record.entries) != record.finished["chunks"]:
         problems.append("its record of checksums is damaged")
     if problems:
-        return verdict(problems, _REPAIR)
+        return verdict(problems + edits, _REDO if edits else _REPAIR)
 
     stored, rng = (
-        open_dataset(place, "output.path", by_zarr_alone=True),
+        zarr.open_group(place.store(read_only=True), mode="r"),
         np.random.default_rng(seed),
     )
     for field in prepared.contents.fields:
         attrs = Casting.of(field, job.output.dtype).attrs
-        output = Variable(field.name, field.dims, stored.variables[field.name].data, attrs)
         try:
+            output = Variable(field.name, field.dims, stored[field.name], attrs)
             compared, differences = recompute_sample(field, output, samples, rng)
         except Exception as error:  # each file system and codec has its own
             cause = Place(job.input.path, job.input.storage_options).describe(error)
             raise JobFailedError(f"could not recompute '{field.name}': {cause}") from None
         result["values"] += compared
         problems += differences
-    return verdict(problems, _REDO)
+    return verdict(problems + edits, _REDO if problems else _ONLY_EDITED)

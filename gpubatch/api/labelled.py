@@ -12,6 +12,7 @@ from gpubatch.api.lazy import as_lazy_or_numpy
 from gpubatch.execution.lazy import array_of, check_known_positions
 from gpubatch.job.loading import validate
 from gpubatch.job.schema import Operation, Stored
+from gpubatch.kernels.methods import averages
 from gpubatch.labels import times
 from gpubatch.labels.arrays import whole
 from gpubatch.labels.contents import resolve_contents
@@ -21,6 +22,7 @@ from gpubatch.storage.places import Place
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
+_LINKS = {"bounds", "formula_terms"}  # to other variables, that an axis needs
 _MOVED_TO_ENCODING = ("bounds", "climatology", "formula_terms", "grid_mapping")
 
 
@@ -44,7 +46,12 @@ def interp(
         name = data.name if is_usable else LONE_ARRAY
     source = data.to_dataset(name=name) if isinstance(data, xr.DataArray) else data
     given: dict[str, Dataset] = {}
-    settings = {str(dim): _axis_settings(str(dim), axis, given) for dim, axis in axes.items()}
+    methods = method.values() if isinstance(method, Mapping) else [method]
+    has_cells = any(averages(str(x).lower()) for x in methods)
+    settings = {
+        str(dim): _axis_settings(str(dim), axis, source, given, has_cells)
+        for dim, axis in axes.items()
+    }
     keys = {"axes": settings, "method": method, "off_grid": off_grid, "missing": missing}
     operation = validate(Operation, keys, "the call of interp", Path.cwd())
 
@@ -79,14 +86,29 @@ def interp(
     return result[name].rename(data.name)
 
 
-def _axis_settings(dim: str, axis: Any, given: dict[str, Dataset]) -> dict[str, Any]:
+def _axis_settings(
+    dim: str, axis: Any, source: xr.Dataset, given: dict[str, Dataset], has_cells: bool
+) -> dict[str, Any]:
     """Arrays become stores of their own in `given`, and the settings refer to them."""
-    is_range = isinstance(axis, Mapping) and ("start" in axis or "path" in axis)
-    settings = dict(axis) if isinstance(axis, Mapping) and not is_range else {"to": axis}
+    has_keys = isinstance(axis, Mapping) and not isinstance(axis, xr.Dataset)
+    settings = dict(axis) if has_keys and not {"start", "path"} & set(axis) else {"to": axis}
     for key in ("to", "from"):
         value = settings.get(key)
+        if isinstance(value, xr.Dataset):
+            given[path := f"{dim}.{key}"] = _dataset_of(value)
+            settings[key] = Stored.model_construct(path=path, variable=dim)
+            continue
         if value is None or isinstance(value, str | Mapping):
             continue
+        if isinstance(value, xr.DataArray) and (links := {*value.attrs, *value.encoding} & _LINKS):
+            if source.variables.get(value.name) is value.variable:
+                settings[key] = value.name
+                continue
+            if has_cells and "bounds" in links:
+                raise ValueError(
+                    f"axes.{dim}.{key} states bounds, which a DataArray cannot hold. Pass its "
+                    "Dataset in its place, or remove the attribute to use midpoints."
+                )
         value = xr.Variable((), value) if np.isscalar(value) else value
         if not isinstance(value, xr.DataArray | xr.Variable):
             value = as_lazy_or_numpy(value, key)

@@ -46,10 +46,10 @@ def print_plan(plan: dict[str, Any]) -> None:
         moved = f"{size(x['input_bytes'])} to {size(x['output_bytes'])}"
         lines += [_heading(name, x), f"    {'; '.join([moved, *cuts])}"]
     cluster = f"{plan['workers']} x {plan['threads']} threads"
-    memory, off_grid = plan["memory"], plan["off_grid"]
+    memory, off_grid, count = plan["memory"], plan["off_grid"], plan["blocks"]["total"]
     lines += [
         *_left_out(plan),
-        f"{plan['blocks']['total']:,} blocks on {plan['device']}: {cluster}",
+        f"{count:,} block{'s' * (count != 1)} on {plan['device']}: {cluster}",
         f"Memory of a worker: up to {size(memory['projected'])}, of {size(memory['limit'])}",
         f"Off the grid: {off_grid['share']:.1%} of positions{' sampled' * off_grid['sampled']}",
     ]

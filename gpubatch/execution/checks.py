@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.errors import JobRefusedError
+from gpubatch.execution.counting import probe_allowed
 from gpubatch.execution.devices import CpuDevice
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader
@@ -29,13 +30,26 @@ class _Look(NamedTuple):
 
 def share_off_grid(plan: Plan) -> tuple[float, bool]:
     """The share of positions that are off the grid, and whether it comes from only a sample."""
-    grid = _distinct_blocks(plan)
-    count = math.prod(grid)
-    numbers = np.unique(np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).astype(int))
-    indices = [tuple(map(int, np.unravel_index(number, grid))) for number in numbers]
+    indices, is_sampled = _sample_of_blocks(plan)
     rules = [math.nan] * len(plan.field.axes)
     counts = [(look.off_grid, look.total) for look in _looks(plan, iter(indices), rules)]
-    return sum(x for x, _ in counts) / max(1, sum(x for _, x in counts)), count > _MOST_SAMPLED
+    return sum(x for x, _ in counts) / max(1, sum(x for _, x in counts)), is_sampled
+
+
+def check_allowed(plan: Plan) -> None:
+    """Fails now, before an earlier output is replaced, where some sampled block would fail."""
+    field, reader = plan.field, Reader(CpuDevice().new_lane())
+    if field.interpolation.forbids or not field.interpolation.can_mark_missing:
+        for region in map(plan.region, _sample_of_blocks(plan)[0]):
+            positions = [reader.positions(field, axis, region) for axis in range(len(field.axes))]
+            probe_allowed(field, positions, reader.nodes(field, region))
+
+
+def _sample_of_blocks(plan: Plan) -> tuple[list[Shape], bool]:
+    """Some with distinct positions, from the first to the last; and whether there are more."""
+    count = math.prod(grid := _distinct_blocks(plan))
+    numbers = np.unique(np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).astype(int))
+    return [tuple(map(int, np.unravel_index(x, grid))) for x in numbers], count > _MOST_SAMPLED
 
 
 def check_some_on_grid(plan: Plan) -> None:

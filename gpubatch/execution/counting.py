@@ -28,17 +28,10 @@ def count_missing(
     if work.dtype.kind in "fc":
         counts = [survey.tally(out[k, ...][at]) for k in range(len(out)) for at in places]
         if any(count.forbidden for count in counts):
-            _refuse_forbidden(field, survey.probe(work, positions, nodes), positions)
+            probe_allowed(field, positions, nodes)
         return counts
 
-    probed = survey.probe(work, positions, nodes)
-    _refuse_forbidden(field, probed, positions)
-    if not work.can_mark_missing and np.isnan(probed).any():
-        raise JobFailedError(
-            f"some positions of '{field.name}' are off the grid or NaN, and its type, "
-            f"{work.dtype}, has no missing value. Set off_grid to a number or to clamp, or leave "
-            "the variable out."
-        )
+    probed = probe_allowed(field, positions, nodes)
     if not (markers := field.values.encoding.missing):
         return [Missing()] * len(out) * len(places)
     causes = [_causes_in(probed[0, ...], piece) for piece in pieces]
@@ -60,9 +53,19 @@ def _causes_in(probed: Array, piece: Region) -> Missing:
     return Missing(off_grid=times * found.off_grid, bad_column=times * found.bad_column)
 
 
-def _refuse_forbidden(field: Field, probed: Array, positions: list[Array]) -> None:
+def probe_allowed(field: Field, positions: list[Array], nodes: Array | None) -> Array:
+    """The positions' probe, unless the rules or the output's type cannot allow one of them."""
+    work = field.interpolation
+    probed = survey.probe(work, positions, nodes)
     if found := survey.first_forbidden(probed, field.interpolation.as_given(positions)):
         place = ", ".join(
             f"{x.dim} = {x.show(at)}" for x, at in zip(field.axes, found, strict=True)
         )
         raise JobFailedError(f"the position {place} is off the grid, and off_grid is 'error'")
+    if not work.can_mark_missing and np.isnan(probed).any():
+        raise JobFailedError(
+            f"some positions of '{field.name}' are off the grid or NaN, and its type, "
+            f"{work.dtype}, has no missing value. Set off_grid to a number or to clamp, or leave "
+            "the variable out."
+        )
+    return probed

@@ -71,7 +71,7 @@ def _expected(field: Field, patch: Patch, chunks: "_Chunks") -> tuple[Array, Arr
     nodes = [axis.nodes for axis in field.axes]
     rules: dict[str, Any] = {
         "method": field.method,
-        "off_grid": [axis.rules.off_grid for axis in field.axes],
+        "off_grid": [_as_computed(axis.rules.off_grid, field) for axis in field.axes],
         "period": [axis.rules.period for axis in field.axes],
         "scale": ["log" if axis.rules.log else "linear" for axis in field.axes],
         "missing": "skip" if field.interpolation.recipe.blend.skips else "propagate",
@@ -101,6 +101,15 @@ def _expected(field: Field, patch: Patch, chunks: "_Chunks") -> tuple[Array, Arr
         expected[(x == NOT_A_TIME).reshape(shape) & (x.dtype == np.int64)] = np.nan
     size = np.fmax(amplified, values.largest)
     return expected, np.where(values.has_infinity & ~np.isfinite(expected), np.inf, size)
+
+
+def _as_computed(off_grid: Any, field: Field) -> Any:
+    dtype = field.interpolation.dtype
+    return (
+        off_grid
+        if isinstance(off_grid, str) or dtype.kind not in "fc"
+        else dtype.type(off_grid).item()
+    )
 
 
 def _bounds_of(field: Field, axis: int, patch: Patch) -> reference.Bounds:

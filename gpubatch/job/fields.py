@@ -49,7 +49,7 @@ def brief(value: object) -> str:
     """A value for a message. Containers are only named: aliases can make them vast."""
     if isinstance(value, Mapping | list | tuple):
         return "a mapping" if isinstance(value, Mapping) else "a list"
-    text = "nothing" if value is None else repr(value)
+    text = "nothing" if value is None else repr(public(value) if isinstance(value, str) else value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 

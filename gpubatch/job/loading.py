@@ -84,6 +84,7 @@ def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not key or not equals:
+            key = re.split(r"[:\s]", key)[0]  # what follows may be a secret
             raise JobRefusedError(f"--set {key}: expected KEY=VALUE, as in cluster.workers=4")
         data = _overridden(data, key.strip().split("."), _parse(value, f"--set {key}"))
 
@@ -133,7 +134,12 @@ def _parse(text: str | bytes, name: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         context = f" ({error.context})" if error.context else ""
-        raise JobRefusedError(f"{name}{line}: {error.problem}{context}") from None
+        problem = re.sub(
+            r"(alias|anchor|handle) '.*",
+            r"\1; quote a value that starts with * & or !",
+            str(error.problem),
+        )
+        raise JobRefusedError(f"{name}{line}: {problem}{context}") from None
     except RecursionError:
         raise JobRefusedError(f"{name} is nested too deeply to be a job") from None
     except yaml.YAMLError as error:

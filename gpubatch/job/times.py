@@ -66,5 +66,7 @@ def microseconds_of(step: str) -> int:
     unit = found[2].lower() if found and found[2] != "MS" else ""  # pandas's start of the month
     size = MICROSECONDS.get(unit) or MICROSECONDS.get(unit.removesuffix("s"))
     if not found or not size:
-        raise ValueError(f"'{step}' is not a step of fixed length; use ms, s, min, h, d or w")
+        raise ValueError(
+            f"'{step}' is not a step of fixed length; use ms, s, min, h, d or w, or list the times"
+        )
     return round(Fraction(found[1]) * size)

@@ -71,7 +71,7 @@ def _midpoints(centres: Array) -> Array:
     if len(centres) == 0:
         return np.empty((0, 2))
     if len(centres) == 1:
-        raise ValueError("a lone cell has no width; give it CF bounds, or use nearest")
+        raise ValueError("a lone cell has no width; give it as a variable that has CF bounds")
     first, last = (centres[a] - (centres[b] - centres[a]) / 2 for a, b in ((0, 1), (-1, -2)))
     edges = np.concatenate([[first], (centres[:-1] + centres[1:]) / 2, [last]])
     return np.stack([edges[:-1], edges[1:]], 1)
@@ -84,9 +84,19 @@ def _stated(centres: Array, bounds: Array, period: float | None, rounding: float
         # Bounds such as 359.5 and 0.5 have gone round the seam, and do not hold their centre.
         offsets = bounds - centres[:, None]
         astray = (offsets.min(axis=1) > rounding) | (offsets.max(axis=1) < -rounding)
+        # With its centre on a bound, such a cell shows only by overlapping the others.
+        widths = np.ptp(bounds, axis=1)
+        if len(bounds) > 1 and widths[~astray].sum() > 1.25 * period:
+            astray |= (widths > period / 2) & (abs(offsets).min(axis=1) <= rounding)
         bounds = bounds - astray[:, None] * whole_turns(offsets, period)
         if (np.ptp(bounds, axis=1) > period + rounding).any():
             raise ValueError(f"some cells are wider than the period, {period:g}")
     if len(bounds) and (bounds[:, 0] == bounds[:, 1]).all():
         raise ValueError("the bounds give no cell a width; remove them, or use linear")
+    outside = np.maximum(bounds.min(axis=1) - centres, centres - bounds.max(axis=1))
+    if (far := np.flatnonzero(outside > np.ptp(bounds, axis=1) + rounding)).size:
+        raise ValueError(
+            f"number {far[0]} lies far outside its own bounds. If the coordinate was changed, "
+            "change its bounds too, or remove them"
+        )
     return bounds

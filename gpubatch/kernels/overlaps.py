@@ -98,6 +98,12 @@ def _line_up(
         sources = np.sort(sign * bounds, axis=1)
     else:
         rising, sign, shift, cycle, _, _ = unroll(nodes, period, 1, rounding)
+        if cycle < len(nodes):  # the last node repeats the first, and may hold half its cell
+            both = [
+                bounds[0],
+                bounds[-1] - whole_turns(nodes[-1] - nodes[:1].astype(float), period),
+            ]
+            bounds[0] = np.min(both), np.max(both)
         stored = (np.arange(cycle) + shift) % cycle
         turn = np.sort(sign * bounds[stored], axis=1)
         turn += whole_turns(rising[:cycle] - sign * nodes[stored].astype(float), period)[:, None]

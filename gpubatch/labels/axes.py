@@ -1,5 +1,6 @@
 """Resolves a job's `axes` to nodes and positions."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -19,6 +20,8 @@ from gpubatch.labels.alignment import check_same_labels
 from gpubatch.labels.bounds import bounds_variable, read_bounds, shared_level_bounds, with_bounds
 from gpubatch.labels.levels import Columns, columns_of
 from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
+
+logger = logging.getLogger(__name__)
 
 Opener: TypeAlias = Callable[[Stored, str], Dataset]  # also takes the job's key, for messages
 
@@ -44,16 +47,13 @@ class ResolvedAxis:
     node_bounds: NDArray[Any] | None = None
     position_bounds: NDArray[Any] | None = None
     label_bounds: Variable | None = None
+    is_latitude: bool = False
 
     @property
     def needs(self) -> list[str]:
         """The dimensions that a variable must have to be interpolated along this axis."""
         terms = self.columns.terms.values() if self.columns else ()
         return [self.dim, *(dim for term in terms for dim in term.dims)]
-
-    @property
-    def is_latitude(self) -> bool:
-        return any(map(conventions.is_latitude, (self.node_attrs, self.labels.attrs)))
 
     def spec(self, size: int, method: str) -> AxisSpec:
         nodes = self.columns.dtype if self.columns else self.nodes
@@ -182,8 +182,19 @@ def _resolve(
         theirs = f" ({resolved.describe(labels.read())})" if labels.nbytes < _MOST_DESCRIBED else ""
         raise ValueError(f"the nodes{ours} and the positions{theirs} state different {clash}")
     label_bounds = bounds_variable(labels, home) if has_cells else None
+    # Nodes that the job spells out say nothing of themselves.
+    typed = source.coordinate(dim) if isinstance(axis.nodes, Spacing | list) else None
+    described = (node_attrs, labels.attrs, typed.attrs if typed else {})
+    is_latitude = any(map(conventions.is_latitude, described))
+    if has_cells and not is_latitude and dim.lower() in ("lat", "latitude"):
+        logger.warning(
+            "'%s' has neither the units degrees_north nor the standard_name latitude, so "
+            "conservative weights it by length, not by area.",
+            dim,
+        )
     return replace(
         resolved,
+        is_latitude=is_latitude,
         node_bounds=read_bounds(bounds, origin, timeline) if bounds and origin else None,
         position_bounds=read_bounds(label_bounds, labels, timeline) if label_bounds else None,
         label_bounds=label_bounds,

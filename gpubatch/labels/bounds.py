@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.labels.conventions import units_of
+from gpubatch.labels.conventions import disagreement, units_of
 from gpubatch.labels.levels import Columns, terms_of
 from gpubatch.labels.times import Timeline
 from gpubatch.labels.variable import Dataset, Variable
@@ -24,6 +24,8 @@ def bounds_variable(variable: Variable, home: Dataset | None) -> Variable | None
 
 def read_bounds(bounds: Variable, variable: Variable, line: Timeline | None = None) -> NDArray[Any]:
     """A row of two for each of the variable's elements; with a timeline, in its ticks."""
+    if not line:
+        _check_units(bounds, variable)
     numbers = (line.attach(bounds) if line else bounds).read()
     if numbers.dtype.kind not in "iuf":
         raise ValueError(f"the bounds '{bounds.name}' hold {numbers.dtype}, not real numbers")
@@ -42,6 +44,7 @@ def with_bounds(columns: Columns, origin: Variable, dim: str, home: Dataset) -> 
         if (bounds := listed.get(name) or bounds_variable(term, home)) is None:
             return columns
         _check_fits(bounds, term)
+        _check_units(bounds, term)
         found[name] = bounds
     return replace(columns, bounds=found)
 
@@ -56,6 +59,13 @@ def shared_level_bounds(columns: Columns) -> Variable | None:
     }
     level = columns.terms[next(iter(columns.bounds))]
     return Variable("bounds", (*level.dims, ""), columns.combine(terms))
+
+
+def _check_units(bounds: Variable, variable: Variable) -> None:
+    if clash := disagreement(variable.attrs, bounds.attrs):
+        raise ValueError(
+            f"'{variable.name}' and its bounds '{bounds.name}' state different {clash}"
+        )
 
 
 def _check_fits(bounds: Variable, variable: Variable) -> None:

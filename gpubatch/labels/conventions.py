@@ -29,7 +29,7 @@ def is_longitude(attrs: Mapping[str, Any]) -> bool:
 def is_latitude(attrs: Mapping[str, Any]) -> bool:
     """Of the Earth, or of a grid with a rotated pole."""
     named = attrs.get("standard_name") in ("latitude", "grid_latitude")
-    return named or attrs.get("units") in _NORTH
+    return named or bool(re.fullmatch(r"(?i)degrees?[_ ]?n(orth)?", str(attrs.get("units"))))
 
 
 def is_categorical(variable: Variable) -> bool:

@@ -11,7 +11,7 @@ SCHEMA_FILE = "gpubatch.schema.json"
 
 _MOST_LISTED = 12
 _SETTINGS = """\
-off_grid: nan       # beyond the nodes; or a number, clamp, extrapolate, error
+# off_grid: nan     # beyond the nodes; or a number, clamp, extrapolate, error
 missing: propagate  # or skip, which keeps values beside missing ones, as at a coast
 
 cluster:

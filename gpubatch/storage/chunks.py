@@ -73,12 +73,14 @@ class ChunkedArray:
             pass
 
     def _read_with_zarr(
-        self, _key: str, _index: Shape, piece: Region, out: Array, _scratch: Scratch
+        self, key: str, index: Shape, piece: Region, out: Array, _scratch: Scratch
     ) -> None:
         if out.dtype.kind in "biufc":
             self._array.get_basic_selection(piece, out=NDBuffer.from_numpy_array(out))
         else:
             out[...] = self._array[piece]
+        if self._present is not None and self._present[index] and not self._objects.exists(key):
+            raise _gone()
 
     def _read_plain(
         self, key: str, index: Shape, piece: Region, out: Array, scratch: Scratch
@@ -91,7 +93,7 @@ class ChunkedArray:
             stored = objects.get(key)
         if stored is None:
             if self._present is not None and self._present[index]:
-                raise OSError(errno.ESTALE, "it was there when the job began, but has gone")
+                raise _gone()
             out[...] = 0 if self._array.fill_value is None else self._array.fill_value
             return
 
@@ -106,6 +108,11 @@ class ChunkedArray:
         if chunk is not out:
             within = shifted(piece, [at * size for at, size in zip(index, self._unit, strict=True)])
             out[...] = chunk[tuple(within[dim] for dim in order)]
+
+
+def _gone() -> OSError:
+    """It is retried, because a mount may come back."""
+    return OSError(errno.ESTALE, "it was there when the job began, but has gone")
 
 
 def _decode_blosc(codec: Any, stored: Any, out: Array) -> None:

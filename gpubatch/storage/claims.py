@@ -31,12 +31,15 @@ class Claim:
     def __init__(self, objects: Objects) -> None:
         self.token = secrets.token_hex(4)
         self.taken_from: list[str] = []  # the tokens of dead runs
+        self.refusal: str | None = None  # why the run may only look at the output
         self._objects, self._key = objects, CLAIM + self.token
         self._beaten, self._is_lost = time.monotonic(), False
         self._lock = threading.Lock()
 
     def check(self, *, anew: bool = False) -> None:
         """Raises if another run has taken over, as it may from one that was suspended."""
+        if self.refusal:
+            raise JobRefusedError(f"output.path: {self.refusal}")
         if anew or time.monotonic() - self._beaten > LAPSE_SECONDS / 2:
             self._beat()
         if self._is_lost:
@@ -85,7 +88,8 @@ def claiming(objects: Objects) -> Iterator[Claim]:
         try:
             claim._take()
         except StoreError as error:
-            raise JobRefusedError(f"output.path: cannot write {error}") from None
+            claim.refusal = f"cannot write {error}"
+            refuse_if_claimed(objects, claim._key)
         yield claim
     finally:
         released.set()

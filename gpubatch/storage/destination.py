@@ -56,7 +56,11 @@ def check_only_ours(objects: Objects, record: Record, listing: Mapping[str, Stat
     folders = {"", *record.job["interpolated"], *record.job["copied"]}
     for key, stat in listing.items():
         folder, _, name = key.partition("/") if "/" in key else ("", "", key)
-        is_ours = folder in folders and _OWN_NAME.fullmatch(name)
+        is_ours = folder in folders and bool(_OWN_NAME.fullmatch(name))
+        if is_ours and folder and re.fullmatch(_CHUNK, name):  # unless it has been appended
+            _, shape, _, unit = record.job["layout"][folder]
+            index = map(int, re.findall(r"\d+", name))
+            is_ours = all(k * step < n for k, step, n in zip(index, unit, shape, strict=False))
         if stat.target or not is_ours:
             what = "a link that gpubatch did not make" if is_ours else "not written by gpubatch"
             raise _never_replaced(objects, f"holds '{key}', {what}")
@@ -102,9 +106,7 @@ def occupying(place: Place) -> Iterator[tuple[Claim, Path]]:
             try:
                 workshop.mkdir()
             except OSError as error:
-                raise JobRefusedError(
-                    f"output.path: cannot write in {beside.parent}: {error.strerror}"
-                ) from None
+                claim.refusal = f"cannot write in {beside.parent}: {error.strerror}"
             try:
                 yield claim, workshop
             finally:

@@ -3,9 +3,7 @@
 It is written in place. It has no metadata, and so does not open, until every chunk is there.
 """
 
-import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from gpubatch.errors import JobFailedError, JobRefusedError
@@ -38,7 +36,7 @@ class Draft:
         # An unfinished output of this very job is resumed even so, or `--overwrite` in a script
         # would make every pre-empted job start again.
         self._resumes = not difference and not (overwrite and record.finished)
-        if not (self._resumes and record.finished):
+        if not self.was_finished:
             check_only_ours(objects, record, self._listing)
         has_work = record.finished or any(is_computed_chunk(record, key) for key in self._listing)
         if difference and has_work and not overwrite:
@@ -46,6 +44,10 @@ class Draft:
                 f"output.path: {objects.place} holds {difference}. "
                 "Pass --overwrite to replace it, or choose another path."
             )
+
+    @property
+    def was_finished(self) -> bool:
+        return bool(self._resumes and self._record and self._record.finished)
 
     def inspect(self, checking: Callable[[int], None]) -> None:
         """Find the chunks that earlier runs finished, and that are still as they wrote them."""
@@ -70,9 +72,8 @@ class Draft:
             self._inspect_finished(record, record.finished)
 
     def _inspect_finished(self, record: Record, finished: dict[str, Any]) -> None:
-        changed = [key for key, x in faults(self.objects, record.documents, self._listing) if x]
-        edited = [key for key in changed if _is_json(self.objects.get(key))]
-        if len(self.done) == finished["chunks"] and changed == edited:
+        edited, damaged = record.changed_documents(self._listing)
+        if len(self.done) == finished["chunks"] and not damaged:
             self.summary = finished["summary"]
             return
         check_only_ours(self.objects, record, self._listing)
@@ -89,6 +90,8 @@ class Draft:
             self._record.reopen()
             self._record.forget_all_but(self.done)
         else:
+            for _ in self._group.copied_chunks() if self._record else ():
+                pass  # if one cannot be read, the earlier output stays
             self._clear()
             self._record = Record.start(self.objects, self._identity.as_record())
             self.done = self._record.entries
@@ -147,9 +150,3 @@ class Draft:
         for keys in ([key for key in self._listing if key not in last], last):
             self.objects.remove(keys)
             self.objects.prune()
-
-
-def _is_json(content: bytes | None) -> bool:
-    with suppress(ValueError):
-        return bool(json.loads(content or b"") is not None)
-    return False

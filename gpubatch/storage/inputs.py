@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from gpubatch.errors import JobRefusedError
+from gpubatch.job.fields import public
 from gpubatch.labels.variable import LONE_ARRAY, Dataset
 from gpubatch.storage import retries
 from gpubatch.storage.objects import Stat, objects_at, stat_from
@@ -24,7 +25,10 @@ def open_dataset(place: Place, key: str, *, by_zarr_alone: bool = False) -> Data
     except FileNotFoundError:
         raise JobRefusedError(f"{key}: {place} does not exist, or holds no data set") from None
     except Exception as error:  # each file system and format has its own
-        raise JobRefusedError(f"{key}: cannot open {place}: {place.describe(error)}") from None
+        hint = ". An input is Zarr, NetCDF or .npy." if "file format" in str(error) else ""
+        raise JobRefusedError(
+            f"{key}: cannot open {place}: {place.describe(error)}{hint}"
+        ) from None
 
 
 def stored_objects(place: Place, variables: Iterable[str]) -> dict[str, Stat]:
@@ -37,7 +41,7 @@ def stored_objects(place: Place, variables: Iterable[str]) -> dict[str, Stat]:
     paths = place.attempt("", lambda: filesystem.glob(pattern)) if kind == "glob" else [pattern]
     if place.is_remote:
         found = objects.map(lambda x: place.attempt("", lambda: filesystem.info(x)), paths)
-        return {Path(x).name: stat_from(info) for x, info in zip(paths, found, strict=True)}
+        return {public(x): stat_from(info) for x, info in zip(paths, found, strict=True)}
     return {path: x for path in paths for x in objects_at(Place(path, {})).listing().values()}
 
 

@@ -43,6 +43,9 @@ class Objects:
     def get(self, key: str) -> bytes | None:
         return self._unless_absent(key, partial(self._get, key), None)
 
+    def exists(self, key: str) -> bool:
+        return self._unless_absent(key, lambda: bool(self._home[0].info(self._path(key))), False)
+
     def put(self, key: str, content: bytes, *, durable: bool = False) -> None:
         """All of it or none. Unless it is `durable`, a disk may lose it in a power cut."""
         self.place.attempt(key, partial(self._put, key, content, durable))

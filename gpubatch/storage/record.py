@@ -61,7 +61,8 @@ class Record:
                 )
             if job and job.get("interpolated", [])[:1] == [folder]:
                 record = cls(objects, job)
-                record.finished = _parsed(objects.get(f"{record.folder}/{_FINISHED}"))
+                found = _parsed(objects.get(f"{record.folder}/{_FINISHED}")) or {}
+                record.finished = found if {"chunks", "metadata", "summary"} <= set(found) else None
                 return record
         return None
 
@@ -80,6 +81,12 @@ class Record:
     def documents(self) -> dict[str, Entry]:
         """The metadata, as it was written."""
         return _entries(self.finished["metadata"]) if self.finished else {}
+
+    def changed_documents(self, listing: Mapping[str, Stat]) -> tuple[list[str], list[str]]:
+        """Those that someone has edited, and those that are missing or torn."""
+        changed = [key for key, fault in faults(self._objects, self.documents, listing) if fault]
+        edited = [key for key in changed if _parsed(self._objects.get(key)) is not None]
+        return edited, [key for key in changed if key not in edited]
 
     def add(self, entries: Mapping[str, Any]) -> None:
         self._unsaved |= (added := _entries(entries))

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
@@ -28,7 +30,7 @@ class Sources:
         self._workshop, self._by_zarr_alone = workshop, by_zarr_alone
         self._opened: list[tuple[Place, Dataset]] = []
         self._used: Collection[str] = ()
-        self._fingerprints: dict[str, str | None] = {}
+        self._seen: dict[str, Any] = {}
 
     def open(self, stored: Input | Stored, key: str) -> Dataset:
         place = Place(stored.path, stored.storage_options)
@@ -47,37 +49,40 @@ class Sources:
 
         The listing also shows any link from an input into the output, which is refused.
         """
-        self._used = used
+        self._used, found = used, dict[str, str | None]()
         for place, dataset in self._opened:
             if place.path.startswith(SAMPLE_PREFIX):
-                self._fingerprints[place.path] = "generated"
+                found[place.path] = "generated"
                 continue
-            try:
-                listing = self._listing(place, dataset)
-            except StoreError:
-                listing = {}
+            listing = self._listing(place, dataset)
+            self._seen[str(place)] = _hashes(listing)
             links = {Path(x.target).parent: x.target for x in listing.values() if x.target}
             check_apart(output, (Place(target, {}) for target in links.values()))
             for name in self._names(dataset) if listing else ():
                 if isinstance(data := dataset.variables[name].data, ChunkedArray):
                     data.expect(listing)
-            self._fingerprints[str(place)] = fingerprint(listing, dataset.attrs)
-        return self._fingerprints
+            found[str(place)] = fingerprint(listing, dataset.attrs)
+        return found
 
     def changed(self) -> str | None:
-        """An input that no longer has its fingerprint."""
+        """An input with a new or altered object. One that has gone was read in time, or missed."""
         for place, dataset in self._opened:
-            before = self._fingerprints[str(place)]
-            is_listed = before and not place.path.startswith(SAMPLE_PREFIX)
-            if is_listed and before != fingerprint(self._listing(place, dataset), dataset.attrs):
-                return str(place)
+            if len(seen := self._seen.get(str(place), ())):
+                now = _hashes(self._listing(place, dataset))
+                if not np.isin(now, seen).all():
+                    return str(place)
         return None
 
     def _names(self, dataset: Dataset) -> set[str]:
         return dataset.variables.keys() & {*self._used, *describing_variables(dataset)}
 
     def _listing(self, place: Place, dataset: Dataset) -> dict[str, Stat]:
-        return stored_objects(place, self._names(dataset))
+        try:
+            return stored_objects(place, self._names(dataset))
+        except StoreError:
+            if place.path.rpartition("::")[2].startswith(("http://", "https://")):
+                return {}  # a web server need not list its folders
+            raise
 
     def _open_sample(self, name: str) -> Dataset:
         contents = sample_objects(name)
@@ -88,3 +93,8 @@ class Sources:
         for path, content in contents.items():
             objects_at(place).put(path, content)
         return open_zarr(place.store(read_only=True), objects_at(place))
+
+
+def _hashes(listing: dict[str, Stat]) -> Any:
+    """Eight bytes for each object, of which an archive has millions."""
+    return np.array([hash((key, x.size, x.version)) for key, x in listing.items()], np.int64)

@@ -1,5 +1,6 @@
 """Zarr groups and lone arrays, v2 and v3."""
 
+import warnings
 from typing import Any
 
 import zarr
@@ -20,7 +21,9 @@ def open_zarr(store: Store, objects: Objects | None = None) -> Dataset:
         return Dataset({LONE_ARRAY: _variable(LONE_ARRAY, node, objects)})
     # Consolidated metadata goes stale when an array is added or resized, but a web server that
     # lists no folders has nothing else.
-    listed = dict(zarr.open_group(store, mode="r", use_consolidated=False).members())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")
+        listed = dict(zarr.open_group(store, mode="r", use_consolidated=False).members())
     members = sorted((listed or dict(node.members())).items())
     arrays = {name: member for name, member in members if isinstance(member, zarr.Array)}
     return Dataset(

@@ -184,7 +184,7 @@ def test_dask_gives_the_same_bits(rng):
         ([[0, 2, 1]], {}, "position 1 is 2 and position 2 is 1. linear takes any"),
         ([[0, np.nan]], {"period": 4}, "some are missing. linear"),
         ([[0, 1, 2, 3, 4, 5]], {"period": 4}, "cells of the positions: .* at most once"),
-        ([[1]], {}, "lone cell has no width; give it CF bounds, or use nearest"),
+        ([[1]], {}, "lone cell has no width; give it as a variable that has CF bounds"),
         ([[1, 2]], {"scale": "log", "nodes": [1, 2, 3, 4]}, "no log scale; use `scale: linear`"),
         ([[[0, 1]] * 4], {}, "needs a grid.*use linear"),
         ([[0, 1], [0, 1]], {}, "needs a grid.*use linear"),

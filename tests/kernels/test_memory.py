@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 import gpubatch
 from gpubatch.kernels import reference
+from gpubatch.kernels.cpu import launch
 from tests.helpers import assert_to_rounding
 
 
@@ -25,6 +27,17 @@ def fenced(array, side):
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+@pytest.fixture(autouse=True)
+def _fenced_scratch(monkeypatch):
+    """The kernels' own memory ends at an unreadable page too, and starts out as rubbish."""
+
+    def reserve(scratch, nbytes):
+        memory = fenced(np.full(-(-nbytes // 64) * 64, 0x7B, np.uint8), "end")
+        scratch.memory, scratch.address = memory.data, memory.ctypes.data
+
+    monkeypatch.setattr(launch._Scratch, "reserve", reserve)
 
 
 @st.composite
@@ -66,6 +79,31 @@ def test_any_layout_is_right_and_in_bounds(call, method):
     else:
         gpubatch.approx2(values, *positions, axes=axes, method=method, off_grid=7, out=out)
     assert_to_rounding(out, expected)
+
+
+WILD = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 2**31, -(2**31), 2**63, 0, 1, 0.5])
+
+
+@pytest.mark.parametrize("nodes", ["index", "shared", "periodic", "column"])
+@pytest.mark.parametrize("off_grid", [7, "clamp"])
+@pytest.mark.parametrize("length", [1, 2, 3, 40])
+def test_wild_positions_on_short_read_only_overlapping_arrays(rng, nodes, off_grid, length):
+    rising = np.cumsum(rng.uniform(0.5, 1, length + 19), dtype=np.float32) - 1
+    rules = {"off_grid": off_grid, "period": 64 if nodes == "periodic" else None}
+    positions = WILD if nodes != "periodic" else WILD[~(np.abs(WILD) > 2) | np.isinf(WILD)]
+    for side in ("start", "end"):
+        # Each row shares all but one of its elements with the next.
+        values, columns = (
+            sliding_window_view(fenced(x, side), length)
+            for x in (rng.random(length + 19, np.float32), rising)
+        )
+        given = {"index": None, "column": columns}.get(nodes, rising[:length])
+        for method in ("nearest", "cubic"):
+            result = gpubatch.approx1(
+                values, fenced(positions, side), nodes=given, method=method, **rules
+            )
+            expected = reference.interpolate(values, [positions], [1], [given], method, **rules)
+            assert_to_rounding(result, expected)
 
 
 def test_reversed_transposed_and_sparse_views(approx, rng):

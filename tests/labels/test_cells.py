@@ -11,6 +11,7 @@ from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.job.loading import load_job
 from gpubatch.kernels import reference
 from gpubatch.preparation import read_contents
+from gpubatch.storage.sources import Sources
 from tests.helpers import assert_same_bits, assert_to_rounding, climate, job_for, load, save
 
 METHOD = "conservative"
@@ -231,7 +232,7 @@ def test_a_job_mixes_methods_and_writes_what_interp_gives(tmp_path):
     assert "cells" not in written.t.encoding.get("coordinates", "")
 
     # Any box can be recomputed from the cells of its own positions.
-    specs = read_contents(load_job(job), None).fields[0].interpolation.axes
+    specs = read_contents(load_job(job), Sources()).fields[0].interpolation.axes
     bounds = [
         reference.Bounds(x.cells.source, cells[1:], x.cells.latitude)
         for x, cells in zip(specs, (written.cells.values, written.lon_bnds.values), strict=True)
@@ -253,10 +254,66 @@ def test_mistakes_are_named():
     for bounds, message in [
         (source.lat_bnds[:, [0, 1, 1]], "'lat_bnds'.* one more of size 2"),
         (source.lat_bnds.where(source.lat > 0), "bounds are missing"),
-        (-source.lat_bnds, "do not follow each other"),
+        (-source.lat_bnds, "far outside its own bounds"),
         (0 * source.lat_bnds, "no cell a width"),
     ]:
         broken = source.drop_vars("lat_bnds").assign(lat_bnds=bounds.variable)
         with pytest.raises(JobRefusedError, match=message):
             conserved(broken, {"lat": [10, 20]})
         assert gpubatch.interp(broken, {"lat": [10, 20]}).t.notnull().all()
+
+
+QUARTERS = np.arange(0.0, 360, 90)
+
+
+def ring(nodes, values, bounds, **attrs):
+    attrs = {"units": "degrees_east", "bounds": "sides"} | attrs
+    variables = {"v": ("x", np.array(values, float)), "sides": (("x", "nv"), bounds)}
+    return xr.Dataset(variables, {"x": ("x", nodes, attrs)})
+
+
+def test_a_repeated_longitude_may_hold_half_of_the_first_cell():
+    nodes = np.append(QUARTERS, 360)
+    source = ring(nodes, [10, 0, 0, 0, 10], np.c_[nodes - 45, nodes + 45].clip(0, 360))
+    assert conserved(source, {"x": [90, 270]}).v.values.tolist() == [2.5, 2.5]
+    expected = reference.interpolate(
+        source.v.values, [np.array([90.0, 270])], [0], [nodes], METHOD, period=360,
+        bounds=[reference.Bounds(source.sides.values)],
+    )  # fmt: skip
+    assert expected.tolist() == [2.5, 2.5]
+
+
+def test_a_cell_that_starts_at_its_centre_may_end_past_the_seam():
+    cells, fine = (
+        ring(QUARTERS, [1, 2, 3, 4], pairs(np.append(QUARTERS, 0))),
+        np.arange(5.0, 360, 10),
+    )
+    source = ring(fine, fine, np.c_[fine - 5, fine + 5])
+    assert_to_rounding(conserved(source, {"x": cells}).v.values, QUARTERS + 45, 360)
+    assert conserved(cells, {"x": [90, 270]}).v.values.tolist() == [1.5, 3.5]
+    with pytest.raises(ValueError, match="Pass its Dataset"):
+        conserved(source, {"x": cells.x})
+
+
+def test_an_array_of_the_data_set_keeps_its_bounds():
+    source = ring(QUARTERS, [1, 2, 3, 4], np.c_[QUARTERS, QUARTERS + 90])
+    assert conserved(source, {"x": {"from": source.x, "to": [90, 270]}}).v[0] == 1.5
+
+
+def test_bounds_that_cannot_be_their_nodes_are_refused():
+    source = ring(QUARTERS + 1000, [1, 2, 3, 4], np.c_[QUARTERS, QUARTERS + 90], units="hPa")
+    with pytest.raises(JobRefusedError, match="far outside its own bounds"):
+        conserved(source, {"x": [1090, 1270]})
+    source.sides.attrs["units"] = "Pa"
+    with pytest.raises(JobRefusedError, match="different units 'hPa' and 'Pa'"):
+        conserved(source, {"x": [1090, 1270]})
+
+
+def test_a_latitude_is_weighted_by_area_when_the_job_gives_its_nodes(rng, caplog):
+    source = globe(rng, np.arange(-89.0, 90, 2), QUARTERS)
+    stated = conserved(source, {"lat": [-45, 45]})
+    typed = conserved(source, {"lat": {"from": {"start": -89.0, "step": 2}, "to": [-45, 45]}})
+    assert_to_rounding(typed.t.values, stated.t.values)
+    assert not caplog.text
+    conserved(source.drop_attrs(), {"lat": [-45, 45]})
+    assert "by length, not by area" in caplog.text

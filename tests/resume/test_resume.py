@@ -133,10 +133,58 @@ def test_a_changed_file_is_refused(tmp_path, name):
         gpubatch.run(job)
 
 
-def test_a_chunk_that_is_purged_during_the_run_is_never_read_as_fill(disk):
+def test_a_change_in_any_file_of_a_remote_glob_is_noticed(s3, tmp_path):
+    def put(half, data):
+        data.isel(time=slice(3 * half, 3 * half + 3)).to_netcdf(tmp_path / "part.nc")
+        s3.source.put(f"{half}/data.nc", (tmp_path / "part.nc").read_bytes())
+
+    put(0, climate()), put(1, climate())
+    s3.job["input"]["path"] += "/*/data.nc"
+    s3.run()
+    put(0, climate().assign(t=climate().t + 1))
+    with pytest.raises(JobRefusedError, match="has changed"):
+        s3.run()
+
+
+def test_an_input_that_goes_once_it_has_been_read_costs_nothing(disk, tmp_path):
+    def unmount(key):
+        if len(disk.written) == 2 * TIMES - 1 and (tmp_path / "in.zarr").exists():
+            (tmp_path / "in.zarr").rename(tmp_path / "away")
+
+    disk.before_write = unmount
+    disk.run()
+    disk.assert_right()
+
+
+def test_a_finished_output_may_be_read_only(disk):
+    def deny(key):
+        raise PermissionError(13, "Permission denied")
+
+    disk.run()
+    disk.before_write = deny
+    assert disk.run()["already_finished"]
+    with pytest.raises(JobRefusedError, match=r"cannot write.*Permission denied"):
+        disk.run(overwrite=True)
+
+
+def test_failures_that_can_be_foreseen_leave_the_earlier_output(disk):
+    disk.run()
+    before = disk.output.listing()
+    with pytest.raises(JobFailedError, match="off_grid is 'error'"):
+        gpubatch.run(disk.job | {"off_grid": "error"}, overwrite=True)
+    disk.source.put("time/c/0", b"torn")
+    with pytest.raises(JobFailedError, match="time/c/0"):
+        disk.run(overwrite=True)
+    assert disk.output.listing() == before
+
+
+@pytest.mark.parametrize("shards", [None, (1, 7, 9)])
+def test_a_chunk_that_is_purged_during_the_run_is_never_read_as_fill(disk, shards):
+    keys = {"chunks": (1, 7, 3), "shards": shards, "dimension_names": disk.data.t.dims}
+    zarr.create_array(f"{disk.source.place}/t", data=disk.data.t.values, overwrite=True, **keys)
     chunks = [key for key in disk.source.listing() if key.startswith("t/c/")]
     disk.before_write = lambda key: disk.written and disk.source.remove(chunks)
-    with pytest.raises(JobFailedError, match=r"t/c/\d+/0/0.*has gone"):
+    with pytest.raises(JobFailedError, match=r"t/c/\d+/0/\d.*has gone"):
         disk.run()
     disk.assert_shut()
 
@@ -211,6 +259,7 @@ def test_a_repair_does_not_undo_an_edit(disk):
     disk.run()
     zarr.open_array(f"{disk.output.place}/t").attrs["note"] = "mine"
     assert disk.run()["already_finished"]
+    assert disk.verify()["problems"] == ["t/zarr.json has been edited"]
     disk.output.remove(["t/c/0/0/0"])
     with pytest.raises(JobRefusedError, match=r"undo the edit of 't/zarr\.json'"):
         disk.run()

@@ -28,7 +28,11 @@ GRID = LATITUDES | {"lon": {"to": [12, 20, 30, 47.5]}}
 JOBS = {
     "extrapolated": {"axes": GRID, "method": "cubic", "off_grid": "extrapolate"},
     "skipping": {"axes": GRID, "missing": "skip", "off_grid": -1},
-    "own positions": {"axes": {"lon": {"to": "x"}, "lat": {"to": "y"}}, "method": "nearest"},
+    "own positions": {
+        "axes": {"lon": {"to": "x"}, "lat": {"to": "y"}},
+        "method": "nearest",
+        "off_grid": 0.1,
+    },
     "columns": {"axes": {"lat": {"from": "levels", "to": [1, 2.5, 7, 30], "scale": "log"}}},
     "times": {
         "axes": {"time": {"to": {"start": "2020-01-01", "stop": "2020-01-09", "step": "7h"}}},

@@ -46,10 +46,12 @@ def test_nothing_else_is_ever_replaced(tmp_path, job, target):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("added", ["notes.txt", "t/notes.txt", ".git/HEAD", "u/zarr.json"])
+@pytest.mark.parametrize(
+    "added", ["notes.txt", "t/notes.txt", ".git/HEAD", "u/zarr.json", "t/c/1/0/0"]
+)
 def test_an_output_that_was_added_to_is_not_replaced(tmp_path, job, added):
     gpubatch.run(job)
-    (path := tmp_path / "out.zarr" / added).parent.mkdir(exist_ok=True)
+    (path := tmp_path / "out.zarr" / added).parent.mkdir(parents=True, exist_ok=True)
     path.write_text("mine")
     with pytest.raises(JobRefusedError, match=added):
         gpubatch.run(job, overwrite=True)

@@ -58,6 +58,9 @@ def axis_shares(
     stored = np.arange(len(nodes))
     if period is not None:
         stored = np.unique(round_the_circle(positions, nodes, period, slack)[2])
+        if len(stored) < len(nodes):
+            twin = source[-1] - round((float(nodes[-1]) - float(nodes[0])) / period) * period
+            source[0] = min(source[0, 0], twin[0]), max(source[0, 1], twin[1])
         source, target = (x - x[:, :1] // period * period for x in (source[stored], target))
         source = np.concatenate([source + turn * period for turn in (-1, 0, 1)])
         stored = np.tile(stored, 3)
@@ -115,6 +118,9 @@ def _cells(centres: Array, stated: Array | None, period: float | None, slack: fl
     if period is None:
         return cells
     holds = (cells[:, :1] - slack <= x) & (x <= cells[:, 1:] + slack)
+    widths = np.ptp(cells, axis=1)[:, None]
+    if len(cells) > 1 and widths[holds].sum() > 1.25 * period:
+        holds &= (widths <= period / 2) | (abs(cells - x) > slack).all(axis=1, keepdims=True)
     return np.sort(np.where(holds, cells, cells + np.round((x - cells) / period) * period))
 
 
