@@ -17,7 +17,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import dask
-import numpy as np
 import zarr
 from distributed import Client, LocalCluster, Security, Worker, WorkerPlugin
 
@@ -42,7 +41,7 @@ class Idle(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self.processor = SimpleNamespace(
-            compute=lambda *_: np.empty((1, 1, 1)),
+            compute=lambda *_: iter(()),
             write=lambda *_: ([(stage, 0.01, 1) for stage in STAGES], {}),
             device=SimpleNamespace(description="cpu"),
         )
@@ -70,7 +69,7 @@ def plan_of(blocks: int) -> Plan:
     values = Variable("v", ("t", "x"), zarr.zeros((blocks, 9), chunks=(1, 9)))
     job = load_job({"input": {"path": "a"}, "output": {"path": "b"}, "axes": {"x": {"to": [1]}}})
     (field,) = resolve_contents(job, Dataset({"v": values}), None).fields
-    return Plan((field,), workload_of(field), (1, 1), None, (1, 1), 0)
+    return Plan((field,), workload_of(field), (1, 1), None, (1, 1), 0, (1, 1))
 
 
 def measure(blocks: int, workers: int) -> str:
@@ -110,7 +109,7 @@ def default_block_bytes(workers: int) -> int:
         job, Dataset({"v": Variable("v", ("t", "y", "x"), values)}), None
     ).fields
     (plan,) = plan_fields(fields, job.output, resources.limits, workers * resources.threads)
-    return plan.work.window_bytes(plan.block) + plan.work.output_bytes(plan.block)
+    return plan.work.moved_bytes(plan.block)
 
 
 def main() -> None:

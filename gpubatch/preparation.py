@@ -131,6 +131,7 @@ def describe_variables(job: Job, plans: list[Plan]) -> dict[str, Any]:
             "shape": list(field.shape),
             "chunks": list(plan.chunks),
             "shards": plan.shards and list(plan.shards),
+            "slab": list(plan.slab),
             "block": list(plan.block),
             "blocks": plan.block_count,
             "input_bytes": field.values.nbytes,

@@ -1,5 +1,6 @@
 """What the runner needs of any kind of cluster."""
 
+import gc
 import logging
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -25,6 +26,9 @@ DASK_CONFIG = {
     "distributed.scheduler.dashboard.tasks.task-stream-length": 2000,
     # By default each connection keeps its last 1,000 batches of messages, tasks and all.
     "distributed.admin.low-level-log-length": 10,
+    # Each wakes a thread that takes the interpreter from a block, by default every 10 or 20 ms.
+    "distributed.worker.profile.interval": "100ms",
+    "distributed.admin.tick.interval": "200ms",
 }
 QUIET = logging.CRITICAL  # failures reach the user as one message, not as Dask's tracebacks
 
@@ -61,6 +65,10 @@ class Site:
 
     def _own_client(self, start: Callable[[], Any]) -> Client:
         self._stack.enter_context(dask.config.set(DASK_CONFIG))
+        if not gc.get_freeze_count():
+            # A full collection walks all that has been imported, and stops every thread meanwhile.
+            gc.freeze()
+            self._stack.callback(gc.unfreeze)
         with warnings.catch_warnings():
             # Dask takes another port, and the run shows which.
             warnings.filterwarnings("ignore", "Port .* is already in use")

@@ -1,18 +1,16 @@
 """One block of a job, start to finish, on a worker: read, interpolate, write."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from distributed import Reschedule
-from numpy.typing import NDArray
 
-from gpubatch.execution.computing import Computer
+from gpubatch.execution.computing import Computed, Computer
 from gpubatch.execution.devices import Device
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader, naming_failures
-from gpubatch.kernels.geometry import Shape
 from gpubatch.labels.arrays import shifted
 from gpubatch.labels.casting import Casting
 from gpubatch.planning.blocks import Region
@@ -37,8 +35,13 @@ class Receipt(NamedTuple):
     written: dict[str, Entry]
 
 
+class Slab(NamedTuple):
+    region: Region
+    computed: Computed  # in its thread's buffer, until the next is made
+
+
 class BlockProcessor:
-    """A job on one worker. A block's `compute` and `write` must run in turn on one thread."""
+    """A job on one worker. The thread that calls `write` must be the one that called `compute`."""
 
     def __init__(self, assignments: Sequence[Assignment], device: Device) -> None:
         self.device = device
@@ -49,8 +52,8 @@ class BlockProcessor:
         self._writes = threading.Condition()
         self._writers, self._stopped = 0, False
 
-    def compute(self, number: int, region: Region) -> NDArray[Any]:
-        """A region of each of a plan's outputs, in this thread's buffer."""
+    def compute(self, number: int, region: Region) -> Iterator[Slab]:
+        """A block of each of a plan's outputs, read and interpolated as its slabs are asked for."""
         mine = self._threads
         if not hasattr(mine, "lane"):
             mine.number, mine.lane = number, self.device.new_lane()
@@ -63,15 +66,23 @@ class BlockProcessor:
             if self._current is None or self._current[0] != number:
                 self._current = number, Computer(self._assignments[number].plan, self.device)
             computer = self._current[1]
-        (_, array), *_ = self._assignments[number].targets
-        pieces = [piece for _, piece in array.objects(region)]
-        outputs, mine.missing = computer.compute(region, mine.lane, Reader(mine.lane), pieces)
-        return outputs
+        plan, ((_, array), *_), _ = self._assignments[number]
+        for slab in plan.slabs(region):
+            pieces = [piece for _, piece in array.objects(slab)]
+            yield Slab(slab, computer.compute(slab, mine.lane, Reader(mine.lane), pieces))
 
-    def write(self, number: int, index: Shape, outputs: NDArray[Any]) -> Receipt:
-        (plan, targets, objects), watch = self._assignments[number], self._threads.lane.watch
-        region, missing = plan.region(index), self._threads.missing
+    def write(self, number: int, slabs: Iterable[Slab]) -> Receipt:
+        written: dict[str, Entry] = {}
+        for slab in slabs:
+            written |= self._write_slab(self._assignments[number], slab)
+        with (watch := self._threads.lane.watch).lap("read"):
+            pass  # each stage counts once, even where every position is off the grid
+        return Receipt(watch.collect(), written)
+
+    def _write_slab(self, assignment: Assignment, slab: Slab) -> dict[str, Entry]:
+        (_, targets, objects), (region, (outputs, missing)) = assignment, slab
         origin = [part.start for part in region]
+        items = [(k, *x) for k, (_, array) in enumerate(targets) for x in array.objects(region)]
 
         def store(item: int) -> tuple[str, Entry]:
             k, key, piece = items[item]
@@ -82,12 +93,9 @@ class BlockProcessor:
                 objects.put(key, content)
             return key, Entry.of(content, missing[item][:3])
 
-        with watch.lap("read"):
-            pass  # each stage counts once, even where every position is off the grid
-        items = [(k, *x) for k, (_, array) in enumerate(targets) for x in array.objects(region)]
-        with watch.lap("write", outputs[0].size * sum(x.dtype.itemsize for _, x in targets)):
-            written = dict(objects.map(store, range(len(items))))
-        return Receipt(watch.collect(), written)
+        nbytes = outputs[0].size * sum(array.dtype.itemsize for _, array in targets)
+        with self._threads.lane.watch.lap("write", nbytes):
+            return dict(objects.map(store, range(len(items))))
 
     def stop_writing(self) -> None:
         """No write starts after this, and those in flight get a moment to land."""

@@ -16,9 +16,9 @@ from gpubatch.execution.reading import Reader
 from gpubatch.kernels import survey
 from gpubatch.kernels.geometry import Shape
 from gpubatch.labels.times import NOT_A_TIME
-from gpubatch.planning.blocks import grid_of
+from gpubatch.planning.blocks import block_region, grid_of
 
-_MOST_SAMPLED = 16  # blocks
+_MOST_SAMPLED = 16  # slabs
 
 
 class _Look(NamedTuple):
@@ -30,24 +30,25 @@ class _Look(NamedTuple):
 
 def share_off_grid(plan: Plan) -> tuple[float, bool]:
     """The share of positions that are off the grid, and whether it comes from only a sample."""
-    indices, is_sampled = _sample_of_blocks(plan)
+    indices, is_sampled = _sample_of_slabs(plan)
     rules = [math.nan] * len(plan.field.axes)
     counts = [(look.off_grid, look.total) for look in _looks(plan, iter(indices), rules)]
     return sum(x for x, _ in counts) / max(1, sum(x for _, x in counts)), is_sampled
 
 
 def check_allowed(plan: Plan) -> None:
-    """Fails now, before an earlier output is replaced, where some sampled block would fail."""
+    """Fails now, before an earlier output is replaced, where some sampled slab would fail."""
     field, reader = plan.field, Reader(CpuDevice().new_lane())
     if field.interpolation.forbids or not field.interpolation.can_mark_missing:
-        for region in map(plan.region, _sample_of_blocks(plan)[0]):
+        for index in _sample_of_slabs(plan)[0]:
+            region = block_region(field.shape, plan.slab, index)
             positions = [reader.positions(field, axis, region) for axis in range(len(field.axes))]
             probe_allowed(field, positions, reader.nodes(field, region))
 
 
-def _sample_of_blocks(plan: Plan) -> tuple[list[Shape], bool]:
+def _sample_of_slabs(plan: Plan) -> tuple[list[Shape], bool]:
     """Some with distinct positions, from the first to the last; and whether there are more."""
-    count = math.prod(grid := _distinct_blocks(plan))
+    count = math.prod(grid := _distinct_slabs(plan))
     numbers = np.unique(np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).astype(int))
     return [tuple(map(int, np.unravel_index(x, grid))) for x in numbers], count > _MOST_SAMPLED
 
@@ -59,7 +60,7 @@ def check_some_on_grid(plan: Plan) -> None:
         return
     rules = ["clamp" if axis.has_own_rule else math.nan for axis in field.axes]
     extremes: list[list[Any]] = [[] for _ in range(len(field.axes) + 1)]
-    for look in _looks(plan, itertools.product(*map(range, _distinct_blocks(plan))), rules):
+    for look in _looks(plan, itertools.product(*map(range, _distinct_slabs(plan))), rules):
         if look.off_grid < look.total:
             return
         for seen, numbers in zip(extremes, (look.nodes, *look.positions), strict=True):
@@ -83,12 +84,12 @@ def check_some_on_grid(plan: Plan) -> None:
     )
 
 
-def _distinct_blocks(plan: Plan) -> Shape:
-    """The grid of blocks, with just one along dimensions where only values vary."""
+def _distinct_slabs(plan: Plan) -> Shape:
+    """The grid of slabs, with just one along dimensions where only values vary."""
     field = plan.field
     varying = {dim for x in field.positions for dim in x.dims}
     varying |= {dim for axis in field.axes for dim in axis.needs if dim in field.batch_dims}
-    grid = grid_of(field.shape, plan.block)
+    grid = grid_of(field.shape, plan.slab)
     return tuple(
         size if dim in varying else min(size, 1) for dim, size in zip(field.dims, grid, strict=True)
     )
@@ -97,7 +98,7 @@ def _distinct_blocks(plan: Plan) -> Shape:
 def _looks(plan: Plan, indices: Iterator[Shape], rules: list[Any]) -> Iterator[_Look]:
     field, reader = plan.field, Reader(CpuDevice().new_lane())
     for index in indices:
-        region = plan.region(index)
+        region = block_region(field.shape, plan.slab, index)
         positions = [reader.positions(field, axis, region) for axis in range(len(field.axes))]
         nodes = reader.nodes(field, region)
         probed = survey.probe(field.interpolation, positions, nodes, rules)

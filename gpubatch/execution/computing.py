@@ -1,4 +1,4 @@
-"""Computes one block of a plan. It serves jobs and lazy arrays alike."""
+"""Computes one slab of a plan. It serves jobs and lazy arrays alike."""
 
 import itertools
 import math
@@ -46,12 +46,12 @@ class Computer:
         field = plan.field
         cut = {
             dim
-            for dim, size, step in zip(field.dims, field.shape, plan.block, strict=True)
+            for dim, size, step in zip(field.dims, field.shape, plan.slab, strict=True)
             if step < size
         }
         varying = {dim for x in field.positions for dim, size in x.sizes.items() if size > 1}
         self._same_for_all = not cut & varying
-        self._most_nodes = plan.window / plan.work.members(plan.block) / plan.work.itemsize
+        self._most_nodes = plan.window / plan.work.members(plan.slab) / plan.work.itemsize
         self._kept: _Where | None = None
         self._lock = threading.Lock()
 

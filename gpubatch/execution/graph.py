@@ -10,9 +10,9 @@ from dask.blockwise import optimize_blockwise
 from distributed import get_worker
 from numpy.typing import NDArray
 
+from gpubatch.execution.blocks import Slab
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.worker import TIMINGS_TOPIC, processor_of
-from gpubatch.kernels.geometry import Shape
 from gpubatch.planning.blocks import Region
 
 
@@ -32,7 +32,8 @@ class _Interpolated:
         )
         self.ndim = len(self.shape)
 
-    def __getitem__(self, region: Region) -> NDArray[Any]:
+    def __getitem__(self, region: Region) -> Iterator[Slab]:
+        """Lazily, so that a block is never in memory whole."""
         return processor_of(self._job_id).compute(self._number, region[1:])
 
 
@@ -62,16 +63,17 @@ def _written_blocks(job: tuple[str, int], plan: Plan) -> Any:
     return outputs.map_blocks(
         _write_block,
         job=job,
+        rank=source.ndim,
         chunks=(1,) * source.ndim,
         meta=np.empty((0,) * source.ndim, np.bool_),
         name=f"interpolate {name}",
     )
 
 
-def _write_block(outputs: NDArray[Any], job: tuple[str, int], block_id: Shape) -> NDArray[np.bool_]:
+def _write_block(slabs: Iterator[Slab], job: tuple[str, int], rank: int) -> NDArray[np.bool_]:
     (job_id, number), worker = job, get_worker()
     processor = processor_of(job_id)
-    laps, written = processor.write(number, block_id[1:], outputs)
+    laps, written = processor.write(number, slabs)
     worker.log_event(
         TIMINGS_TOPIC,
         {
@@ -82,4 +84,4 @@ def _write_block(outputs: NDArray[Any], job: tuple[str, int], block_id: Shape) -
             "written": {key: tuple(entry) for key, entry in written.items()},
         },
     )
-    return np.ones((1,) * outputs.ndim, np.bool_)
+    return np.ones((1,) * rank, np.bool_)

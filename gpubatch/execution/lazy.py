@@ -34,7 +34,7 @@ def check_known_positions(field: Field) -> None:
 def _plan_of(field: Field, *, in_one_block: bool = False) -> Plan:
     work = workload_of(field)
     chunks = work.whole if in_one_block else choose_chunks(work, {})
-    return Plan((field,), work, chunks, None, chunks, math.inf)
+    return Plan((field,), work, chunks, None, chunks, math.inf, chunks)
 
 
 def array_of(field: Field) -> Any:

@@ -1,5 +1,6 @@
 """How variables are grouped and cut, for a cluster of a given size."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -31,8 +32,9 @@ class Plan:
     work: Workload
     chunks: Shape
     shards: Shape | None
+    slab: Shape
+    window: float  # the bytes of values that a slab may hold at once
     block: Shape
-    window: float  # the bytes of values that a block may hold at once
 
     @property
     def field(self) -> Field:
@@ -46,13 +48,19 @@ class Plan:
     @property
     def memory(self) -> int:
         """The most that one thread holds."""
-        return self.work.host_memory(self.block, int(self.window))
+        return self.work.host_memory(self.slab, int(self.window))
 
     def indices(self) -> Iterator[Shape]:
         return blocks.block_indices(self.field.shape, self.block)
 
     def region(self, index: Shape) -> Region:
         return blocks.block_region(self.field.shape, self.block, index)
+
+    def slabs(self, region: Region) -> Iterator[Region]:
+        starts = (range(x.start, x.stop, step) for x, step in zip(region, self.slab, strict=True))
+        for corner in itertools.product(*starts):
+            index = tuple(at // step for at, step in zip(corner, self.slab, strict=True))
+            yield blocks.block_region(self.field.shape, self.slab, index)
 
 
 def plan_fields(fields: list[Field], output: Output, limits: Limits, threads: int) -> list[Plan]:
@@ -74,13 +82,14 @@ def plan_fields(fields: list[Field], output: Output, limits: Limits, threads: in
         unit = None
         if shards:
             sizes, unit = blocks.choose_shards(work, sizes, _by_number(field, shards))
-        block = blocks.choose_block(work, unit or sizes, limits, threads)
-        window = blocks.choose_window(work, block, limits)
-        if len(group) > 1 and (window or 0) < work.window_bytes(block):
+        slab = blocks.choose_slab(work, unit or sizes, limits, threads)
+        window = blocks.choose_window(work, slab, limits)
+        if len(group) > 1 and (window or 0) < work.window_bytes(slab):
             return plan(group[: len(group) // 2]) + plan(group[len(group) // 2 :])
         if window is None:
-            raise JobRefusedError(_why_too_large(field, work, block, limits, bool(shards)))
-        return [Plan(group, work, sizes, unit, block, window)]
+            raise JobRefusedError(_why_too_large(field, work, slab, limits, bool(shards)))
+        block = blocks.choose_block(work, slab, threads)
+        return [Plan(group, work, sizes, unit, slab, window, block)]
 
     return [each for group in group_fields(fields) for each in plan(group)]
 

@@ -39,9 +39,11 @@ def remainder_of(
 
         in_begun = begun[np.ix_(*(np.arange(n) // k for n, k in zip(grid, within, strict=True)))]
         work, block = plan.work._replace(variables=1), tuple(map(min, unit, shape))
-        window = plan.window // plan.work.members(plan.block) * work.members(block)
+        window = plan.window // plan.work.members(plan.slab) * work.members(block)
         for field, flags in zip(plan.fields, has, strict=True):
-            single = replace(plan, fields=(field,), work=work, block=block, window=window)
+            single = replace(
+                plan, fields=(field,), work=work, slab=block, window=window, block=block
+            )
             left.append((single, in_begun & ~flags))
     return Remainder([(plan, np.asarray(flags)) for plan, flags in left if flags.any()], reused)
 

@@ -1,4 +1,7 @@
-"""Cuts an output into stored chunks, and groups the chunks into blocks."""
+"""Cuts an output into stored chunks, groups those into slabs, and groups slabs into blocks.
+
+A slab is what a thread holds at once, and a block is one task.
+"""
 
 import bisect
 import itertools
@@ -14,7 +17,9 @@ Region: TypeAlias = tuple[slice, ...]
 MIN_CHUNK_BYTES = 4 * 2**20
 MAX_CHUNK_BYTES = 32 * 2**20
 MAX_CHUNK_INPUT_BYTES = 64 * 2**20  # what one output chunk may need read, however small it is
-MIN_BLOCK_BYTES = 16 * 2**20  # read and written; in less, a task's overhead shows
+MIN_SLAB_BYTES = 16 * 2**20  # read and written; in less, Python's overhead shows
+MIN_BLOCK_BYTES = 128 * 2**20  # a task costs Dask 3 ms, in which a thread moves 6 MB
+FEWEST_BLOCKS_PER_THREAD = 16  # so that threads finish together, and a stop loses little
 # One scheduler hands out every block. Growing them with the cluster keeps its load the same.
 BLOCK_BYTES_PER_THREAD = 2 * 2**20
 _WINDOW_SLACK = 4  # times the estimate: a rotated piece of an image needs more than its area
@@ -55,11 +60,11 @@ def choose_shards(
     return chunks, tuple(min(shard, -(-size // chunk) * chunk) for shard, size, chunk in sizes)
 
 
-def choose_block(work: Workload, unit: Shape, limits: Limits, threads: int) -> Shape:
+def choose_slab(work: Workload, unit: Shape, limits: Limits, threads: int) -> Shape:
     """A whole number of `unit`s, the stored objects, so that each of those has one writer.
 
     It covers an input chunk, so that none is decoded over and over, unless that would pass the
-    limits or leave one of the `threads` with no block.
+    limits or leave one of the `threads` with no slab.
     """
     whole = work.whole
     unit = tuple(map(min, unit, whole))
@@ -68,27 +73,38 @@ def choose_block(work: Workload, unit: Shape, limits: Limits, threads: int) -> S
         for size, natural, step in zip(whole, work.natural, unit, strict=True)
     )
 
-    def fits(block: Shape) -> bool:
-        return work.fits(block, work.window_bytes(block), limits)
+    def allowed(slab: Shape) -> bool:
+        fits = work.fits(slab, work.window_bytes(slab), limits)
+        return fits and count_blocks(whole, slab) >= threads
 
-    def allowed(block: Shape) -> bool:
-        return fits(block) and count_blocks(whole, block) >= threads
-
-    def worth_a_task(block: Shape) -> bool:
-        enough = max(MIN_BLOCK_BYTES, BLOCK_BYTES_PER_THREAD * threads)
-        return work.window_bytes(block) + work.output_bytes(block) >= enough
+    def is_enough(slab: Shape) -> bool:
+        return work.moved_bytes(slab) >= MIN_SLAB_BYTES
 
     return _grow(
-        _shrink(covering, unit, work.order, allowed), whole, work.order, worth_a_task, allowed
+        _shrink(covering, unit, work.order, allowed), whole, work.order, is_enough, allowed
     )
 
 
-def choose_window(work: Workload, block: Shape, limits: Limits) -> int | None:
-    """How many bytes of values a block may hold at once; None if the least is too much."""
-    members = work.members(block)
-    most = max(_WINDOW_SLACK * work.window_bytes(block), MAX_CHUNK_INPUT_BYTES)
+def choose_block(work: Workload, slab: Shape, threads: int) -> Shape:
+    """A whole number of slabs. One that is small for want of memory stays a block by itself."""
+    if work.moved_bytes(slab) < MIN_SLAB_BYTES / 4:
+        return slab
+    enough = max(MIN_BLOCK_BYTES, BLOCK_BYTES_PER_THREAD * threads)
+    return _grow(
+        slab,
+        work.whole,
+        work.order,
+        lambda block: work.moved_bytes(block) >= enough,
+        lambda block: count_blocks(work.whole, block) >= FEWEST_BLOCKS_PER_THREAD * threads,
+    )
+
+
+def choose_window(work: Workload, slab: Shape, limits: Limits) -> int | None:
+    """How many bytes of values a slab may hold at once; None if the least is too much."""
+    members = work.members(slab)
+    most = max(_WINDOW_SLACK * work.window_bytes(slab), MAX_CHUNK_INPUT_BYTES)
     sizes = range(members * work.stencil_bytes, min(most, members * work.member_bytes) + 1)
-    fitting = bisect.bisect(sizes, False, key=lambda size: not work.fits(block, size, limits))
+    fitting = bisect.bisect(sizes, False, key=lambda size: not work.fits(slab, size, limits))
     return sizes[fitting - 1] if fitting else None
 
 

@@ -54,15 +54,18 @@ class Workload(NamedTuple):
         return self.variables * self.itemsize * math.prod(piece)
 
     def window_bytes(self, piece: Shape) -> int:
-        """An estimate. A block that needs more than it may hold makes several passes."""
+        """An estimate. A slab that needs more than it may hold makes several passes."""
         share = math.prod(piece[dim] / self.whole[dim] for dim in self.scaling)
         return self.members(piece) * max(self.stencil_bytes, math.ceil(self.expected_bytes * share))
 
-    def device_memory(self, block: Shape, window: int) -> int:
-        extras = sum(x.nbytes * math.prod(block[dim] for dim in x.dims) for x in self.extras)
-        return self.output_bytes(block) + window + extras
+    def moved_bytes(self, piece: Shape) -> int:
+        return self.window_bytes(piece) + self.output_bytes(piece)
 
-    def host_memory(self, block: Shape, window: int) -> int:
+    def device_memory(self, slab: Shape, window: int) -> int:
+        extras = sum(x.nbytes * math.prod(slab[dim] for dim in x.dims) for x in self.extras)
+        return self.output_bytes(slab) + window + extras
+
+    def host_memory(self, slab: Shape, window: int) -> int:
         """Variables are decoded and encoded one at a time."""
         one_window = window // self.variables
         # The stored form and its mask; and chunks, compressed and not, as they are decoded.
@@ -70,9 +73,9 @@ class Workload(NamedTuple):
             self.stored_chunk_bytes, min(one_window, READ_GROUP_BYTES)
         )
         # The codec's own copy of the output, and its compressed form.
-        writing = (2 * self.itemsize + self.cast_itemsize) * math.prod(block)
-        return self.device_memory(block, window) + reading + writing
+        writing = (2 * self.itemsize + self.cast_itemsize) * math.prod(slab)
+        return self.device_memory(slab, window) + reading + writing
 
-    def fits(self, block: Shape, window: int, limits: Limits) -> bool:
-        on_device = self.device_memory(block, window) <= limits.device
-        return on_device and self.host_memory(block, window) <= limits.host
+    def fits(self, slab: Shape, window: int, limits: Limits) -> bool:
+        on_device = self.device_memory(slab, window) <= limits.device
+        return on_device and self.host_memory(slab, window) <= limits.host

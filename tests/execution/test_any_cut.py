@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from gpubatch.execution.reading import Reader
 from gpubatch.job.loading import load_job
 from gpubatch.labels.contents import resolve_contents
 from gpubatch.labels.variable import Dataset, Variable
+from gpubatch.planning import blocks
 from gpubatch.planning.workload import Limits
 from gpubatch.storage.objects import Files
 from tests.helpers import (
@@ -45,8 +47,8 @@ def by_blocks(variables, job, window_nodes, device):
     """The output and the counts of missing values, with no cluster."""
     fields = resolve_contents(job, Dataset(variables), None, ["u", "v"]).fields
     (plan,) = plan_fields(fields, job.output, Limits(2**30), 1000)
-    window = window_nodes * plan.work.members(plan.block) * plan.work.itemsize
-    plan = type(plan)(plan.fields, plan.work, plan.chunks, None, plan.block, window)
+    window = window_nodes * plan.work.members(plan.slab) * plan.work.itemsize
+    plan = replace(plan, window=window, block=plan.slab)
     computer, lane = Computer(plan, device), device.new_lane()
     out, missing = np.full((2, *plan.field.shape), 7, np.float32), 0
     for index in plan.indices():
@@ -166,6 +168,23 @@ def test_stations_read_only_the_chunks_that_their_stencils_touch(tmp_path, rng, 
     }
     assert sorted(chunks_read) == sorted(touched)
     assert_same_bits(load(summary["output"]).v.values, gpubatch.approx2(field, y, x))
+
+
+def test_a_block_of_several_slabs(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(blocks, "MIN_SLAB_BYTES", 0)
+    monkeypatch.setattr(blocks, "FEWEST_BLOCKS_PER_THREAD", 2)
+    values, positions = rng.random((7, 30)), rng.uniform(-2, 31, 11)
+    path = save(xr.Dataset({"v": (("t", "x"), values)}), tmp_path / "in.zarr", {"t": 1, "x": 9})
+    keys = {"output": {"chunks": {"t": 1, "x": 4}}, "cluster": {"threads": 1}}
+    summary = gpubatch.run(job_for(tmp_path, path, {"x": {"to": positions.tolist()}}, **keys))
+    expected = gpubatch.approx1(values, positions)
+    assert_same_bits(load(summary["output"]).v.values, expected)
+    assert (summary["variables"]["v"]["slab"], summary["variables"]["v"]["block"]) == (
+        [1, 4],
+        [4, 11],
+    )
+    assert summary["workers"]["0"]["kernel"]["count"] == summary["blocks"]["total"] == 2
+    assert summary["missing"]["v"]["off_grid"] == np.isnan(expected).sum()
 
 
 def test_a_periodic_axis_reads_its_chunk_once(tmp_path, rng, chunks_read):

@@ -45,11 +45,15 @@ def test_blocks_are_whole_stored_objects_that_tile_the_output_once(
     assert requested or work.output_bytes(chunks) <= work.variables * blocks.MAX_CHUNK_BYTES
 
     chunks, unit = blocks.choose_shards(work, chunks, data.draw(sizes))
-    block = blocks.choose_block(work, unit, limits, threads)
+    block = blocks.choose_slab(work, unit, limits, threads)
     window = blocks.choose_window(work, block, limits)
     for size, step, shard, chunk in zip(work.shape, block, unit, chunks, strict=True):
         assert shard % chunk == 0
         assert step == size or step % shard == 0
+    larger = blocks.choose_block(work, block, threads)
+    assert all(
+        n == size or n % k == 0 for n, k, size in zip(larger, block, work.shape, strict=True)
+    )
     if window is None:
         assert block == tuple(map(min, unit, work.shape))
     else:
@@ -73,15 +77,17 @@ def test_chunks_follow_the_input_at_real_scale():
     work = fields((175320, 361, 720), 24)
     chunks = blocks.choose_chunks(work, {})
     assert chunks == (12, 361, 720)
-    assert blocks.choose_block(work, chunks, Limits(2**31), 16) == (24, 361, 720)
-    assert blocks.choose_block(work, chunks, Limits(4e8), 16) == (12, 361, 720)
-    assert blocks.choose_block(work, chunks, Limits(2**31, device=10**8), 16) == (12, 361, 720)
+    assert blocks.choose_slab(work, chunks, Limits(2**31), 16) == (24, 361, 720)
+    assert blocks.choose_slab(work, chunks, Limits(4e8), 16) == (12, 361, 720)
+    assert blocks.choose_slab(work, chunks, Limits(2**31, device=10**8), 16) == (12, 361, 720)
 
 
 def test_blocks_grow_with_the_cluster():
     work = fields((175320, 361, 720), 4)
-    small, large = (blocks.choose_block(work, (4, 361, 720), Limits(2**33), n) for n in (4, 1024))
-    assert (small[0], large[0]) == (4, 128)
+    sizes = [blocks.choose_block(work, (4, 361, 720), threads)[0] for threads in (4, 256, 4096)]
+    assert sizes == [32, 32, 4]  # the last would leave threads with too few
+    work = fields((10**8, 361, 720), 4)
+    assert blocks.choose_block(work, (4, 361, 720), 1024)[0] == 512
 
 
 def test_tiny_stored_chunks_are_grouped():

@@ -98,8 +98,7 @@ class Bench:
 @pytest.fixture
 def quickly(monkeypatch):
     """One chunk to a block, and short waits."""
-    monkeypatch.setattr(blocks, "MIN_BLOCK_BYTES", 0)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES_PER_THREAD", 0)
+    monkeypatch.setattr(blocks, "MIN_SLAB_BYTES", 0)
     monkeypatch.setattr(retries, "DELAYS", [0.001] * len(retries.DELAYS))
 
 

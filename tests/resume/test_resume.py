@@ -58,11 +58,11 @@ def test_any_chunks_are_resumed_with_any_blocks(disk, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     disk.job["output"] |= [{}, {"shards": {"time": 2}}][seed % 2]
     disk.job["output"]["chunks"] |= {"lat": 3}
-    monkeypatch.setattr(blocks, "MIN_BLOCK_BYTES", int(rng.choice([0, 2000, 10**6])))
+    monkeypatch.setattr(blocks, "MIN_SLAB_BYTES", int(rng.choice([0, 2000, 10**6])))
     clean, chunks = disk.run(), sorted(disk.written)
     lost = sorted(rng.choice(chunks, rng.integers(1, len(chunks)), replace=False))
     disk.output.remove(lost)
-    monkeypatch.setattr(blocks, "MIN_BLOCK_BYTES", int(rng.choice([0, 2000, 10**6])))
+    monkeypatch.setattr(blocks, "MIN_SLAB_BYTES", int(rng.choice([0, 2000, 10**6])))
     repaired = disk.run(threads=int(rng.integers(1, 5)), memory="1GiB")
     assert sorted(disk.written) == lost
     assert repaired["missing"] == clean["missing"]
@@ -71,7 +71,7 @@ def test_any_chunks_are_resumed_with_any_blocks(disk, monkeypatch, seed):
 
 def test_a_whole_block_and_a_lone_chunk_of_the_same_number_are_both_redone(disk, monkeypatch):
     disk.run()
-    monkeypatch.setattr(blocks, "MIN_BLOCK_BYTES", 1000)  # two chunks
+    monkeypatch.setattr(blocks, "MIN_SLAB_BYTES", 1000)  # two chunks
     lost = ["t/c/1/0/0", *(f"{name}/c/{k}/0/0" for name in "tu" for k in (2, 3))]
     disk.output.remove(lost)
     assert disk.run()["blocks"] == {"total": 6, "computed": 2, "reused": 4}
