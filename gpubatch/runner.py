@@ -99,7 +99,7 @@ class _Run:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         job, draft, arrays = self._job, self._draft, self._prepared.identity.group.arrays
         beside = local_stand_in(draft.objects.place)
-        site = open_site(job.cluster, cluster, beside, observer)
+        site = open_site(job, cluster, beside, observer)
         plans = plan_job(job, self._prepared.contents, site.resources)
         for plan in plans:
             check_allowed(plan)

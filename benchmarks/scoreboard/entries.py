@@ -27,9 +27,10 @@ class Contest(NamedTuple):
 
 def _sample(order: str, result: Any) -> Array:
     """The last variable's two ends along the dimension that is cut into chunks."""
-    array = (
-        result[max(result)] if isinstance(result, xr.Dataset) else xr.Variable(tuple(order), result)
-    )
+    if isinstance(result, xr.Dataset):
+        array = result[max(name for name in result if name.startswith("v"))]
+    else:
+        array = xr.Variable(tuple(order), result)
     return array.isel(t=[0, -1]).transpose(*DIMS).values
 
 
@@ -90,7 +91,7 @@ def through_run(variation: Variation, shape: Shape, folder: Path, target: Path) 
         with xr.open_dataset(source, chunks=chunks_of(variation.data, shape), **engine) as data:
             result = with_xarray(data, positions, method).astype(dtype).drop_encoding()
             if "t" in positions:
-                result = result.chunk(t=1)
+                result = result.chunk(t=1, z=-1, y=-1, x=-1)
             encoding = {name: {"compressors": [codec(dtype)]} for name in result}
             result.to_zarr(output, encoding=encoding, consolidated=False, write_empty_chunks=True)
 

@@ -89,8 +89,8 @@ def _measure(contest: Contest, method: str, settings: Settings) -> tuple[float, 
             samples[side] = contest.sample(*results)
         return times
 
-    if settings.rounds == 1 and not settings.tiny:
-        turn("ours")  # it may compile, and no later round would make up for that
+    for side in () if settings.tiny else calls:
+        turn(side)  # it may import or compile
     best = race(
         {side: partial(turn, side) for side in calls}, settings.rounds, {"usual": _PATIENCE}
     )

@@ -16,6 +16,7 @@ from gpubatch.kernels.methods import averages
 from gpubatch.labels import times
 from gpubatch.labels.arrays import whole
 from gpubatch.labels.contents import resolve_contents
+from gpubatch.labels.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.storage.inputs import open_dataset
 from gpubatch.storage.places import Place
@@ -78,7 +79,8 @@ def interp(
     coordinates |= {
         x for field in contents.fields for x in field.attrs.get("coordinates", "").split()
     }
-    result = xr.Dataset(variables, attrs=source.attrs).set_coords(coordinates & set(variables))
+    labels = {name: variables.pop(name) for name in list(variables) if name in coordinates}
+    result = xr.Dataset(variables, labels, source.attrs)
     if isinstance(data, xr.Dataset):
         return result
     if name not in result:
@@ -121,7 +123,9 @@ def _axis_settings(
             ):
                 settings[key] = value.tolist()
                 continue
-            value = xr.Variable(dim, value)
+            given[path := f"{dim}.{key}"] = Dataset({dim: Variable(dim, (dim,), value)})
+            settings[key] = Stored.model_construct(path=path, variable=dim)
+            continue
         array = xr.DataArray(value)
         # One named after a dimension that it does not run along would shadow that coordinate.
         name = array.name if array.name not in array.dims or array.dims == (array.name,) else None
@@ -148,6 +152,9 @@ def _decoded(variable: Variable) -> xr.Variable:
         else np.asarray(variable.data[whole(variable.shape)])
     )
     raw = xr.Variable(variable.dims, data, _without_coordinates(variable.attrs))
+    is_encoded = {*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, "dtype"} & set(raw.attrs)
+    if raw.dtype.isnative and not (is_encoded or times.is_time(variable)):
+        return raw  # decoding would take a third of a small call
     return xr.decode_cf(xr.Dataset({"it": raw}), decode_timedelta=False)["it"].variable
 
 

@@ -113,7 +113,7 @@ def plan(job_file: JobFile, settings: Settings = None, as_json: AsJson = False) 
         from gpubatch.cluster.session import expected_resources
         from gpubatch.preparation import describe_plan
 
-        planned = describe_plan(job, expected_resources(job.cluster))
+        planned = describe_plan(job, expected_resources(job))
     (print_json if as_json else print_plan)(planned)
 
 

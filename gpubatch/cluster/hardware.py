@@ -19,6 +19,7 @@ INSTALL_CUDA = (
     'or ".[cuda12]" if nvidia-smi shows CUDA 12'
 )
 _MOST_WORKERS_PER_CORE = 16
+_THREADS_PER_CORE_IF_REMOTE = 4
 _USABLE_MEMORY = 0.8  # of the machine's, or of a GPU's
 PYTHON_MEMORY = 512 * 2**20  # of a worker's: the interpreter, its libraries and compiled kernels
 _LEAST_MEMORY_PER_THREAD = 192 * 2**20  # for an output chunk of the largest default size
@@ -70,7 +71,8 @@ def cuda_advice() -> str | None:
     return f"There is a GPU, but no {' and no '.join(missing)}; {INSTALL_CUDA}."
 
 
-def local_resources(settings: Cluster) -> Resources:
+def local_resources(settings: Cluster, *, is_remote: bool = False) -> Resources:
+    """Where the data `is_remote`, threads mostly wait, so there are more of them than cores."""
     from dask.system import CPU_COUNT
     from distributed.system import MEMORY_LIMIT
 
@@ -88,7 +90,8 @@ def local_resources(settings: Cluster) -> Resources:
         )
     memory = settings.memory or int(MEMORY_LIMIT * _USABLE_MEMORY / workers)
     affordable = _for_blocks(memory) // _LEAST_MEMORY_PER_THREAD
-    threads = settings.threads or max(1, min(CPU_COUNT // workers, affordable))
+    useful = CPU_COUNT * (_THREADS_PER_CORE_IF_REMOTE if is_remote else 1)
+    threads = settings.threads or max(1, min(useful // workers, affordable))
     if not gpus:
         return Resources("cpu", workers, threads, memory)
     return Resources("cuda", workers, threads, memory, settings.device_memory or _free_on_gpus())

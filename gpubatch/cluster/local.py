@@ -38,10 +38,10 @@ class _PromptNanny(Nanny):
 
 
 class LocalSite(Site):
-    def __init__(self, settings: Cluster, stack: ExitStack) -> None:
+    def __init__(self, settings: Cluster, stack: ExitStack, *, is_remote: bool = False) -> None:
         super().__init__(stack)
         self._settings = settings
-        self.resources = local_resources(settings)
+        self.resources = local_resources(settings, is_remote=is_remote)
         self.device = self.resources.device
         self._last_worked = time.monotonic()
         self._cluster_class: Any = LocalCluster

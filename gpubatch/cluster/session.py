@@ -20,7 +20,8 @@ from gpubatch.execution.blocks import Assignment
 from gpubatch.execution.graph import waves
 from gpubatch.execution.remainder import Flags
 from gpubatch.execution.worker import JobPlugin
-from gpubatch.job.cluster import QUEUES, Cluster
+from gpubatch.job.cluster import QUEUES
+from gpubatch.job.schema import Job
 
 _TEND_SECONDS = 0.5
 _KEEP_SECONDS = 0.1
@@ -45,9 +46,9 @@ class Observer:
         pass
 
 
-def open_site(settings: Cluster, stack: ExitStack, output: Path, observer: Observer) -> Site:
+def open_site(job: Job, stack: ExitStack, output: Path, observer: Observer) -> Site:
     """Only a running scheduler is contacted; other clusters start when they are connected to."""
-    if settings.is_existing:
+    if (settings := job.cluster).is_existing:
         from gpubatch.cluster.existing import ExistingSite
 
         return ExistingSite(settings, stack, observer.waiting)
@@ -57,18 +58,18 @@ def open_site(settings: Cluster, stack: ExitStack, output: Path, observer: Obser
         return QueueSite(settings, stack, output)
     from gpubatch.cluster.local import LocalSite
 
-    return LocalSite(settings, stack)
+    return LocalSite(settings, stack, is_remote=job.is_remote)
 
 
-def expected_resources(settings: Cluster) -> Resources:
+def expected_resources(job: Job) -> Resources:
     """With no cluster contacted, so this machine stands in for a running scheduler."""
-    if settings.kind in QUEUES:
+    if (settings := job.cluster).kind in QUEUES:
         from gpubatch.cluster.queues.scripts import queue_resources
 
         return queue_resources(settings)
-    return local_resources(
-        settings.model_copy(update={"device": "cpu"}) if settings.is_existing else settings
-    )
+    if settings.is_existing:
+        return local_resources(settings.model_copy(update={"device": "cpu"}))
+    return local_resources(settings, is_remote=job.is_remote)
 
 
 class Session:

@@ -15,6 +15,7 @@ from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader
 from gpubatch.kernels import survey
 from gpubatch.kernels.geometry import Shape
+from gpubatch.labels.fields import Field
 from gpubatch.labels.times import NOT_A_TIME
 from gpubatch.planning.blocks import block_region, grid_of
 
@@ -51,6 +52,19 @@ def _sample_of_slabs(plan: Plan) -> tuple[list[Shape], bool]:
     count = math.prod(grid := _distinct_slabs(plan))
     numbers = np.unique(np.linspace(0, count - 1, min(count, _MOST_SAMPLED)).astype(int))
     return [tuple(map(int, np.unravel_index(x, grid))) for x in numbers], count > _MOST_SAMPLED
+
+
+def starts_on_grid(field: Field) -> bool:
+    """Whether the first position is plainly between nodes, which spares most calls a probe."""
+    for axis, positions in zip(field.axes, field.positions, strict=True):
+        if axis.nodes is None or 0 in positions.shape:
+            return False
+        first = positions.read((slice(0, 1),) * len(positions.dims)).item()
+        # With a period, two neighbours may stand on either side of a region's gap.
+        ends = axis.nodes[[0, -1] if axis.rules.period is None else [0, 0]]
+        if not ends.min() <= first <= ends.max():
+            return False
+    return True
 
 
 def check_some_on_grid(plan: Plan) -> None:

@@ -12,7 +12,7 @@ from dask._task_spec import DataNode, List, Task, TaskRef
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
-from gpubatch.execution.checks import check_some_on_grid
+from gpubatch.execution.checks import check_some_on_grid, starts_on_grid
 from gpubatch.execution.computing import Computer
 from gpubatch.execution.devices import CpuDevice
 from gpubatch.execution.plan import Plan, workload_of
@@ -27,7 +27,8 @@ from gpubatch.planning.blocks import Region, choose_chunks
 
 def check_known_positions(field: Field) -> None:
     """As a job checks them, unless that would compute something lazy."""
-    if not any(isinstance(x.data, da.Array) for x in field.variables[1:]):
+    are_known = not any(isinstance(x.data, da.Array) for x in field.variables[1:])
+    if are_known and not starts_on_grid(field):
         check_some_on_grid(_plan_of(field))
 
 

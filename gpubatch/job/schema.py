@@ -25,6 +25,7 @@ from gpubatch.job.fields import (
     StorageOptions,
     TextOrLines,
     brief,
+    is_url,
     one_of,
     parse_number,
 )
@@ -203,3 +204,7 @@ class Job(Operation):
     """The Zarr group to write."""
     cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
     """Where the job runs. By default on this machine, on its GPUs if it has any."""
+
+    @property
+    def is_remote(self) -> bool:
+        return is_url(self.input.path) or is_url(self.output.path)

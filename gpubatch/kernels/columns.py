@@ -103,8 +103,11 @@ def build_column(jit: Compiler, blend: Blend, locator: Locator, rank: int, Index
     return jit(column)
 
 
-def build_survey(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
-    """`survey(...)` gives a column's first valid level, how many follow, their sign and a state."""
+def build_survey(jit: Compiler, locator: Locator, Index: Cast, *, thorough: bool = True) -> Formula:
+    """`survey(...)` gives a column's first valid level, how many follow, their sign and a state.
+
+    Unless it is `thorough`, it leaves the order of the nodes between the ends to its caller.
+    """
     Coordinate, Node, log = locator.coordinate, locator.column, locator.log
     largest, one = np.finfo(Node).max, Index(1)
 
@@ -122,7 +125,7 @@ def build_survey(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         if log:
             sound = sound & (first > Node(0)) & (last > Node(0))
         previous = first * sign
-        for level in range(start + one, stop):
+        for level in range(start + one, stop if thorough else start):
             current = nodes[at + level * step] * sign
             sound = sound & (current > previous)
             previous = current

@@ -48,7 +48,7 @@ def create_job(path: str, job_file: Path, options: Sequence[str] = ()) -> dict[s
             "axes": plain(proposals[0].axes),
         }
     )
-    plan = describe_plan(job, expected_resources(job.cluster))
+    plan = describe_plan(job, expected_resources(job))
 
     _write_new(job_file, job_text(keys, output, data_variables(source), proposals, notes))
     schema_file, schema = job_file.with_name(SCHEMA_FILE), json.dumps(job_schema(), indent=2) + "\n"

@@ -90,15 +90,21 @@ class Draft:
             self._record.reopen()
             self._record.forget_all_but(self.done)
         else:
-            for _ in self._group.copied_chunks() if self._record else ():
-                pass  # if one cannot be read, the earlier output stays
+            if self._record:  # if one cannot be read, the earlier output stays
+                list(
+                    self.objects.map(lambda read: len(read()), self._group.copied_chunks().values())
+                )
             self._clear()
             self._record = Record.start(self.objects, self._identity.as_record())
             self.done = self._record.entries
         self.has_begun = True
-        for key, content in self._group.copied_chunks(but=self.done):
-            self.objects.put(key, content)
-            self.add({key: Entry.of(content)})
+        chunks = {key: x for key, x in self._group.copied_chunks().items() if key not in self.done}
+
+        def copy(key: str) -> Entry:
+            self.objects.put(key, content := chunks[key]())
+            return Entry.of(content)
+
+        self.add(dict(zip(chunks, self.objects.map(copy, chunks), strict=True)))
 
     def add(self, entries: Mapping[str, Any]) -> None:
         assert self._record is not None
@@ -134,12 +140,12 @@ class Draft:
         self._listing = {x: listing[x] for x in listing if x.count("/") < 2}
         self._hide()  # opening an unfinished store for writing makes an empty group in it
         self._record.finish(documents := self._group.documents(), summary)
-        for key, content in documents.items():
-            self.objects.put(key, content)
+        for keys in metadata_in(documents):
+            list(self.objects.map(lambda key: self.objects.put(key, documents[key]), keys))
 
     def _hide(self) -> None:
-        for key in reversed(metadata_in(self._listing)):
-            self.objects.remove([key])
+        for keys in reversed(metadata_in(self._listing)):
+            self.objects.remove(keys)
 
     def _clear(self) -> None:
         """In an order that leaves, at any moment, a store that is known as ours and is shut."""

@@ -1,7 +1,9 @@
 """Lays out a Zarr group that xarray opens, and encodes its objects. It stores nothing."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numcodecs
@@ -117,22 +119,30 @@ class OutputGroup:
         self.create(header, chunks or slab_chunks(shape, dtype.itemsize))
         self._copied.append(variable)
 
-    def copied_chunks(self, but: Mapping[str, Any] = {}) -> Iterator[tuple[str, bytes]]:
-        for variable in self._copied:
-            array = self.arrays[variable.name]
-            for key, region in array.objects():
-                if key not in but:
-                    yield key, array.encode(np.asarray(variable.data[region]))
+    def copied_chunks(self) -> dict[str, Callable[[], bytes]]:
+        """For each key, a function that reads and encodes it."""
+
+        def content(variable: Variable, region: Region) -> bytes:
+            return self.arrays[variable.name].encode(np.asarray(variable.data[region]))
+
+        return {
+            key: partial(content, variable, region)
+            for variable in self._copied
+            for key, region in self.arrays[variable.name].objects()
+        }
 
     def documents(self) -> dict[str, bytes]:
-        """The metadata, in the order in which to write it."""
         # xarray warns about a store without consolidated metadata, and Zarr about one with it.
         with warnings.catch_warnings(action="ignore", category=Warning):
             zarr.consolidate_metadata(self._skeleton)
-        return {key: self._documents[key].to_bytes() for key in metadata_in(self._documents)}
+        return {key: content.to_bytes() for key, content in self._documents.items()}
 
 
-def metadata_in(keys: Mapping[str, Any]) -> list[str]:
-    """In the order of writing, which ends with the group's."""
-    found = [key for key in keys if key.rpartition("/")[2] in METADATA]
-    return sorted(found, key=lambda key: ("/" not in key, METADATA.index(key.rpartition("/")[2])))
+def metadata_in(keys: Iterable[str]) -> list[list[str]]:
+    """In the stages of writing, of which the group's are the last."""
+    stages = defaultdict(list)
+    for key in keys:
+        folder, _, name = key.rpartition("/")
+        if name in METADATA:
+            stages[not folder, METADATA.index(name)].append(key)
+    return [stages[stage] for stage in sorted(stages)]

@@ -39,4 +39,4 @@ def sample_objects(name: str) -> dict[str, bytes]:
     values = ridges(*np.ix_(*(labels for labels, _ in coordinates.values()))).astype(np.float32)
     temperature = Variable("temperature", tuple(coordinates), values, {"units": "K"})
     output.copy(temperature, chunks=(4, *values.shape[1:]))
-    return dict(output.copied_chunks()) | output.documents()
+    return {key: read() for key, read in output.copied_chunks().items()} | output.documents()

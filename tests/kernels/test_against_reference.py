@@ -28,6 +28,7 @@ LAYOUTS = {
     "axes reversed and apart": ((9, 3, 11), (2, 0), [(1, 17), (13, 1)]),
     "scattered": ((2, 9, 3, 11), (1, 3), [(40,)] * 2),
     "short axes": ((4, 3, 2), (1, 2), [(12, 1), (1, 17)]),
+    "volume": ((2, 5, 9, 11), (1, 2, 3), [(6, 1, 1), (1, 7, 1), (1, 1, 17)]),
     "one row": ((4, 1, 9), (1, 2), [(12, 1), (1, 17)]),
 }
 
@@ -115,6 +116,12 @@ def test_every_path_gives_the_same_bits(approx, rng, method):
     assert_same_bits(
         approx(batch_last, y, x, axes=(0, 1), method=method).transpose(2, 0, 1), regrid
     )
+
+
+def test_a_volume_s_regrid_has_the_bits_of_its_warp(rng):
+    values, grid, _, _ = make_case(rng, "volume", np.float32, "index")
+    points = [np.ascontiguousarray(full) for full in np.broadcast_arrays(*grid)]
+    assert_same_bits(gpubatch.approx3(values, *grid), gpubatch.approx3(values, *points))
 
 
 @pytest.mark.gpu

@@ -55,6 +55,7 @@ _START, _COUNT, _CELL = (_P * k for k in range(3))
 _ROWS, _INTEGERS = memory.SCRATCH_ROW, memory.SCRATCH_ROW + 8 * (_NEAR + 4 * _P)
 _NODES_COLUMN = POSITIONS + 1  # of the mapper
 _CACHE_LINE = 64
+_MOST_SWEPT = 8  # levels; beyond that, a load for each column beats a vector loop for each level
 
 
 def build_level_walker(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
@@ -116,7 +117,10 @@ def _fetch_ahead(tile: int, across: int, width: int, down: int, rows: tuple[int,
 def _build_load(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     """Copies a tile's nodes, made to rise from the first row, and counts the usable columns."""
     Coordinate, Node, fewest = locator.coordinate, locator.column, max(2, locator.taps)
-    survey, header_of = build_survey(jit, locator, np.int64), build_header(jit, locator)
+    survey, header_of = (
+        build_survey(jit, locator, np.int64, thorough=False),
+        build_header(jit, locator),
+    )
     node_bytes, nan, infinity = np.dtype(Node).itemsize, Node(np.nan), Node(np.inf)
 
     def load(scratch: int, address: int, points: int, steps: Pointer) -> int:
@@ -137,7 +141,7 @@ def _build_load(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
                 for level in range(levels):
                     nodes[level * _P + column] = stored[level * down + column * across]
 
-        usable, marks = 0, view(job.marks[0], Coordinate)
+        marks = view(job.marks[0], Coordinate)
         for column in range(points):
             start, count, sign, _state = survey(nodes, column, _P, levels)
             header = header_of(nodes, column + start * _P, _P, count, sign, marks)[:_HEADER]
@@ -146,15 +150,26 @@ def _build_load(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
             for level in range(levels if start else 0):
                 below = level + start
                 nodes[level * _P + column] = nodes[below * _P + column] if below < levels else nan
-            usable += count >= fewest
-            if count < fewest:
-                start, count, rows[SIGN * _P + column] = -1, fewest, nan
             integers[_START + column], integers[_COUNT + column] = start, count
+            integers[_CELL + column] = 1  # for now, how many of its nodes are in order
 
         for level in range(levels):
             for column in range(points):
                 node = nodes[level * _P + column] * Node(rows[SIGN * _P + column])
                 nodes[level * _P + column] = node if node == node else infinity
+        for level in range(1, levels):
+            for column in range(points):
+                node = nodes[level * _P + column]
+                rises = (node > nodes[(level - 1) * _P + column]) & (node < infinity)
+                integers[_CELL + column] += Index(rises)
+        usable = 0
+        for column in range(points):
+            count = integers[_COUNT + column]
+            if count >= fewest and integers[_CELL + column] == count:
+                usable += 1
+            else:
+                integers[_START + column], integers[_COUNT + column] = -1, fewest
+                rows[SIGN * _P + column] = nan
         return usable
 
     return jit(load)
@@ -213,19 +228,29 @@ def _build_fill(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         locator.taps,
     )
     locate, zero = build_locate(jit, locator._replace(found=True), Index), Coordinate(0)
+    nearest = 0 if taps > 2 else 1  # of the four nodes, the first that the method needs
 
     def fill(scratch: int, points: int, levels: int) -> None:
         job, at = view(scratch, CALL), scratch + SCRATCH_TILES
         schedule, marks = view(job.schedule, SCHEDULE), view(job.marks[0], Coordinate)
         rows, integers = view(scratch + _ROWS, Coordinate), view(scratch + _INTEGERS, Index)
         nodes = view(scratch + SCRATCH_LEVELS, Node)
+        lowest, highest = Index(levels), Index(0)
         for k in range(points):
-            integers[_CELL + k] = min(integers[_CELL + k], Index(integers[_COUNT + k] - 2))
-        for k in range(points):
-            node = integers[_CELL + k] * _P + k
-            rows[_NEAR + _P + k], rows[_NEAR + 2 * _P + k] = nodes[node], nodes[node + _P]
-            if taps > 2:  # there is a spare row at each end
-                rows[_NEAR + k], rows[_NEAR + 3 * _P + k] = nodes[node - _P], nodes[node + 2 * _P]
+            integers[_CELL + k] = cell = min(integers[_CELL + k], Index(integers[_COUNT + k] - 2))
+            lowest, highest = min(lowest, cell), max(highest, cell)
+        # There is a spare row of nodes at each end.
+        if highest - lowest < _MOST_SWEPT:
+            for level in range(lowest, highest + 1):
+                for tap in range(nearest, 4 - nearest):
+                    row, near = (level + tap - 1) * _P, _NEAR + tap * _P
+                    for k in range(points):
+                        node, held = Coordinate(nodes[row + k]), rows[near + k]
+                        rows[near + k] = node if integers[_CELL + k] == Index(level) else held
+        else:
+            for k in range(points):
+                for tap in range(nearest, 4 - nearest):
+                    rows[_NEAR + tap * _P + k] = nodes[(integers[_CELL + k] + tap - 1) * _P + k]
 
         corners, states = view(at + TILE_CORNERS, Index), view(at + TILE_STATES, Index)
         weights, worst = view(at + TILE_TABLES + TABLE_WEIGHTS, Weight), Index(0)

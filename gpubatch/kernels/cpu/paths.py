@@ -60,36 +60,47 @@ def build_lines(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
 
 
 def build_regrid(jit: Compiler, blend: Blend, Index: Cast) -> Formula:
-    """Two axes, the first along the band and the second along the run: one axis at a time."""
-    element, taps = blend.element, blend.taps
+    """The last axis along the run, and the others along the band: whole rows are blended first."""
+    element, (*leading, last_taps) = blend.element, blend.taps
     parts, word_bytes, nbytes = element.parts, element.word_bytes, element.nbytes
-    blend_line = _build_line(jit, blend._replace(taps=taps[:1]))
+    blend_line = _build_line(jit, blend._replace(taps=tuple(leading)))
     weights_of = _build_weights(jit, element.word)
-    apply_run = _build_run(jit, blend._replace(taps=taps[1:]), Index)
-    (first_taps, last_taps), blends_rows = taps, taps[0] > 1
+    apply_run = _build_run(jit, blend._replace(taps=(last_taps,)), Index)
+    band_axes, row_taps, blends_rows = len(leading), leading[-1], math.prod(leading) > 1
+
+    def corner_of(tables: int, row: int, steps: Numbers) -> Numbers:
+        """The word at which a row's stencils start, and their state."""
+        corner, state = 0, 0
+        for axis in range(band_axes):
+            first = view(tables + axis * TABLE_BYTES, Index)[row]
+            corner, state = corner + max(first, 0) * steps[axis], min(state, first)
+        return corner, state
+
+    find = jit(corner_of)
 
     def regrid(scratch: int, at: int, values: int, out: int, band: int) -> None:
         schedule, tile = view(view(scratch, CALL).schedule, SCHEDULE), view(at, TILE)
-        tables, step = at + TILE_TABLES, schedule.axis_words[0]
+        tables, steps = at + TILE_TABLES, (schedule.axis_words[0], schedule.axis_words[1], 0)
+        step = steps[band_axes - 1]
         skipped, words = tile.low * nbytes, (tile.high + last_taps - tile.low) * parts
         for row in range(band):
-            first = view(tables, Index)[row]
-            source = values + max(first, 0) * step * word_bytes
+            corner, state = find(tables, row, steps)
+            source = values + corner * word_bytes
             if blends_rows and tile.high >= 0:
                 blended = scratch + SCRATCH_ROW
                 weights = weights_of(tables, row)
-                blend_line(source + skipped, blended + skipped, words, (step, 0, 0), weights)
+                blend_line(source + skipped, blended + skipped, words, steps, weights)
                 source = blended
             target = out + row * schedule.band_out_bytes
-            following = max(view(tables, Index)[min(row + 1, band - 1)], 0)
+            following = find(tables, min(row + 1, band - 1), steps)[0]
             # The last two source rows of the next output row; any others are in the cache.
-            last = values + (following + first_taps - 1) * step * word_bytes + skipped
+            last = values + (following + (row_taps - 1) * step) * word_bytes + skipped
             ahead = (
                 last,
-                last - blends_rows * step * word_bytes,
-                words * word_bytes * (following != first),
+                last - (row_taps > 1) * step * word_bytes,
+                words * word_bytes * (following != corner),
             )
-            apply_run(scratch, at, tables + TABLE_BYTES, source, target, min(first, 0), ahead)
+            apply_run(scratch, at, tables + band_axes * TABLE_BYTES, source, target, state, ahead)
 
     return regrid
 
@@ -191,6 +202,13 @@ def _build_gather(
     def gather(plan: int, values: int, table: int, count: int, target: int) -> None:
         schedule, corners = view(plan, SCHEDULE), view(table, Index)
         step = schedule.axis_words[schedule.axes - 1]
+        if rows == 2 and step == parts:
+            below = schedule.stencil_row_bytes[1]
+            for point in range(count):
+                corner, to = values + corners[point] * word_bytes, target + point * row_bytes
+                move(to, corner, row_bytes)
+                move(to + batch * row_bytes, corner + below, row_bytes)
+            return
         for row in range(rows):
             source, to = values + schedule.stencil_row_bytes[row], target + row * batch * row_bytes
             if taps == 1 or step == parts:

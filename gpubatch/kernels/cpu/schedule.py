@@ -91,11 +91,11 @@ def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
         "axes": axes,
         "word_bytes": element.word_bytes,
         "prefetches": int(gathers),
-        "band_axes": int(regrid),
+        "band_axes": regrid * (axes - 1),
         "locate": [compile_stage(tiles.build_table_filler, x, index).address for x in locators],
         "axis_room": [size - count for size, count in zip(sizes, taps, strict=True)],
         "axis_words": [step // element.word_bytes for step in strides],
-        "position_bytes": (band.positions[0], run.positions[1]) if regrid else run.positions,
+        "position_bytes": (*band.positions[:-1], run.positions[-1]) if regrid else run.positions,
         "stencil_row_bytes": [sum(map(int.__mul__, row, strides)) for row in row_taps],
     }
     record = _filled(memory.SCHEDULE, fields)
@@ -213,9 +213,9 @@ def _choose_path(loops: list[Loop], blend: Blend, sizes: list[int], strides: lis
         loops.remove(run)
 
     whole_rows = strides[-1] == element.nbytes and sizes[-1] <= _MOST_SKIPPED * run.size
-    separable = len(sizes) == 2 and not blend.skips
-    if build is paths.build_points and separable and whole_rows and _moves_only(run, 1):
-        rows = [loop for loop in loops if _moves_only(loop, 0)]
+    separable, last = len(sizes) > 1 and not blend.skips, len(sizes) - 1
+    if build is paths.build_points and separable and whole_rows and _moves_only(run, last):
+        rows = [loop for loop in loops if _moves_only(loop, last - 1)]
         if rows:
             build, band = paths.build_regrid, rows[-1]
             loops.remove(band)
@@ -228,7 +228,7 @@ def _longest_inner(loops: list[Loop], axes: int) -> Loop:
 
 
 def _moves_only(loop: Loop, axis: int) -> bool:
-    return loop.values == 0 and loop.positions[axis] != 0 and loop.positions[1 - axis] == 0
+    return loop.values == 0 and [k for k, step in enumerate(loop.positions) if step] == [axis]
 
 
 def _piece(size: int, most: int) -> int:

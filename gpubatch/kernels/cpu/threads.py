@@ -1,8 +1,10 @@
 """Shares a large call among cores. However it is cut, the result has the same bits."""
 
 import itertools
+import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -13,7 +15,9 @@ from gpubatch.kernels.interpolation import Call
 
 _FEWEST_OUTPUTS = 2**17  # for a thread: fewer take less time than waking it
 _MOST_THREADS = 256
-_EVEN_ENOUGH = 8  # steps for each thread
+_PARTS_PER_THREAD = 8
+_FEWEST_SHARING = 16
+_PAGE = 4096
 
 
 def threads_for(outputs: int, most: int | None = None) -> int:
@@ -26,20 +30,41 @@ def threads_for(outputs: int, most: int | None = None) -> int:
 
 
 def share_out(run: Callable[[Call], None], call: Call, geometry: Geometry, threads: int) -> None:
-    shape, strides = call.out.shape, call.out.strides
+    """Threads take parts in turn, so that a slow core holds up little."""
+    shape, strides, wanted = call.out.shape, call.out.strides, _PARTS_PER_THREAD * threads
 
-    def merit(dim: int) -> tuple[int, int]:
-        """Equal shares first, and then the outermost in memory."""
-        is_even = shape[dim] % threads == 0 or shape[dim] >= _EVEN_ENOUGH * threads
-        return _EVEN_ENOUGH * threads if is_even else shape[dim], abs(strides[dim])
+    def is_shared(dim: int) -> bool:
+        if call.nodes is None:
+            return all(x.shape[dim] == 1 for x in call.positions)
+        return (source := geometry.sources[dim]) is None or call.nodes.shape[source] == 1
 
-    dim = max(range(len(shape)), key=merit)
-    ends = sorted({shape[dim] * k // threads for k in range(threads + 1)})
-    mine, *others = (_part(call, geometry, dim, slice(*x)) for x in itertools.pairwise(ends))
-    helpers = [_pool().submit(run, part) for part in others]
+    sharing = math.prod(size for dim, size in enumerate(shape) if is_shared(dim))
+
+    def most_parts(dim: int) -> int:
+        """A part should be long in memory, and have many outputs for each cell that it finds."""
+        worthwhile = sharing // _FEWEST_SHARING if is_shared(dim) else wanted
+        return int(min(wanted, shape[dim], worthwhile, shape[dim] * abs(strides[dim]) // _PAGE))
+
+    dim = max(
+        range(len(shape)), key=lambda k: (most_parts(k), shape[k] >= threads, abs(strides[k]))
+    )
+    count = max(threads, min(most_parts(dim), call.out.size // _FEWEST_OUTPUTS))
+    ends = sorted({shape[dim] * k // count for k in range(count + 1)})
+    parts = deque(slice(*x) for x in itertools.pairwise(ends))
+
+    def work() -> None:
+        while True:
+            try:
+                steps = parts.popleft()
+            except IndexError:
+                return
+            run(_part(call, geometry, dim, steps))
+
+    helpers = [_pool().submit(work) for _ in range(threads - 1)]
     try:
-        run(mine)
+        work()
     finally:
+        parts.clear()
         wait(helpers)
     for helper in helpers:
         helper.result()

@@ -32,6 +32,7 @@ from gpubatch.kernels.locate import build_into_window, build_locate, read_header
 from gpubatch.kernels.marks import Locator
 
 _PREFETCH_EVERY = 4
+_CACHE_LINE = 64
 
 
 def build_mapper(jit: Compiler, rank: int) -> Formula:
@@ -65,6 +66,9 @@ def build_table_filler(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
             for point in range(count):
                 packed[point] = view(start + point * stride, Position)[0]
             start = scratch + SCRATCH_STAGING
+        else:
+            for line in range(count * position_bytes, 2 * count * position_bytes, _CACHE_LINE):
+                prefetch(start + line)  # most likely the next run's
         positions, marks = view(start, Position), view(job.marks[axis], Coordinate)
         firsts, weights = view(table, Index), view(table + TABLE_WEIGHTS, Weight)
         header, size = header_of(marks), Index(job.sizes[axis])
