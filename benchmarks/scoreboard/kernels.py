@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -123,14 +124,16 @@ def _small_calls(settings: Settings) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     values, positions = rng.random(100), np.sort(rng.uniform(0, 99, 100))
     even = np.arange(100.0)
-    uneven = even + np.r_[0, rng.uniform(-0.4, 0.4, 98), 0]
-    for name, nodes in {"no nodes": None, "even nodes": even, "uneven nodes": uneven}.items():
+    # More sets of nodes than a call can remember.
+    fresh = [np.r_[0, even[1:-1] + rng.uniform(-0.4, 0.4, 98), 99] for _ in range(1000)]
+    sets = {"no nodes": [None], "even nodes": [even], "uneven nodes": fresh[:1]}
+    for name, nodes in (sets | {"other nodes each time": fresh}).items():
         if not settings.wants(f"small: {name}"):
             continue
-        x = even if nodes is None else nodes
+        ours, theirs = cycle(nodes), cycle([even if x is None else x for x in nodes])
         calls = {
-            "`approx1`": lambda nodes=nodes: gpubatch.approx1(values, positions, nodes=nodes),
-            "`interp1d`": lambda x=x: interp1d(x, values)(positions),
+            "`approx1`": lambda x=ours: gpubatch.approx1(values, positions, nodes=next(x)),
+            "`interp1d`": lambda x=theirs: interp1d(next(x), values)(positions),
         }
         differing = [] if same(*(call() for call in calls.values())) else ["interp1d"]
         best = _race(calls, settings)

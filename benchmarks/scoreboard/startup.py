@@ -1,6 +1,7 @@
 """Whole processes, with warm caches."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -18,7 +19,9 @@ FLOOR = "import xarray and Numba, start and stop a cluster"
 
 
 def _python(*arguments: str) -> None:
-    process = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    # An installed package has its bytecode, and so should a checkout.
+    warm = {key: x for key, x in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    process = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=warm)
     if process.returncode:
         raise RuntimeError(f"python {' '.join(arguments)} failed:\n{process.stderr}")
 
