@@ -60,6 +60,8 @@ def _examples(tmp_path, monkeypatch):
     era5["ps"] = ("latitude", "longitude"), np.full((3, 3), 1e5), {"units": "Pa"}
     save(era5, "era5.zarr")
     save(xr.Dataset({"lat": ("station", [51.5]), "lon": ("station", [-0.1])}), "stations.zarr")
+    for code in blocks(ROOT / "docs/inputs.md", "python"):
+        exec(code, {})  # it writes months.nc
 
 
 @pytest.mark.usefixtures("_examples")

@@ -124,11 +124,12 @@ def build_survey(jit: Compiler, locator: Locator, Index: Cast, *, thorough: bool
         sound = ((last - first) * sign <= largest) & (first - first == Node(0))
         if log:
             sound = sound & (first > Node(0)) & (last > Node(0))
-        previous = first * sign
-        for level in range(start + one, stop if thorough else start):
-            current = nodes[at + level * step] * sign
-            sound = sound & (current > previous)
-            previous = current
+        if thorough:
+            previous = first * sign
+            for level in range(start + one, stop):
+                current = nodes[at + level * step] * sign
+                sound = sound & (current > previous)
+                previous = current
         state = Index(BAD_COLUMN) if first == first else Index(MISSING)
         count = Index(stop - start) if sound else one
         return Index(start), count, Coordinate(sign), (Index(0) if sound else state)

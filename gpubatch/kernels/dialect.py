@@ -20,6 +20,5 @@ class Compiler(Protocol):
     """Makes a formula callable from others on one device, and has that device's mathematics."""
 
     floor: Formula
-    log1p: Formula
 
     def __call__(self, function: Formula) -> Formula: ...

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from gpubatch.kernels.dialect import Cast, Compiler, Formula, Number, Numbers, Pointer
+from gpubatch.kernels.logarithm import build_log1p
 from gpubatch.kernels.marks import (
     BASE,
     COLUMN_AT,
@@ -37,6 +38,8 @@ from gpubatch.kernels.marks import (
     Locator,
 )
 
+_COUNTED = 6  # the last cells of a search are counted, which has no branch to mispredict
+
 
 def read_header(m: Pointer) -> Numbers:
     """A ruler's scalars, loaded once so that a loop can keep them in registers."""
@@ -57,8 +60,8 @@ def build_into_window(jit: Compiler, Index: Cast) -> Formula:
 
 def build_locate(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     """`locate(position, header, marks, size)` gives `(first, weights)`."""
-    Coordinate, floor = locator.coordinate, jit.floor
-    periodic, extrapolates, exact = locator.periodic, locator.extrapolates, Coordinate is np.int64
+    Coordinate, place = locator.coordinate, build_place(jit, locator)
+    extrapolates, exact = locator.extrapolates, Coordinate is np.int64
     stencil, distance = _build_stencil(jit, locator, Index), _build_distance(jit, locator)
     least_integer = np.int64(1 - 2**63)
 
@@ -71,13 +74,7 @@ def build_locate(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     is_missing = jit(is_not_a_time if exact else float_is_missing)
 
     def locate(position: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
-        given = Coordinate(position) * header[SIGN]
-        if periodic:
-            turned = given - header[PERIOD] * floor((given - header[BASE]) / header[PERIOD])
-            given = turned if turned == turned else given
-        # Whatever is off the grid, NaN included, moves to an end, so every read is in bounds.
-        x = given if given > header[LOW_SNAP] else header[FIRST]
-        x = x if x < header[HIGH_SNAP] else header[LAST]
+        given, x = place(position, header)
         beyond = Coordinate(0)
         if extrapolates:
             is_beyond = (given < header[LOW_REACH]) | (given > header[HIGH_REACH])
@@ -90,12 +87,32 @@ def build_locate(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     return jit(locate)
 
 
+def build_place(jit: Compiler, locator: Locator) -> Formula:
+    """`place(position, header)` gives its coordinate, and the nearest one that is on the grid."""
+    Coordinate, periodic, floor = locator.coordinate, locator.periodic, jit.floor
+
+    def place(position: Number, header: Numbers) -> Numbers:
+        given = Coordinate(position) * header[SIGN]
+        if periodic:
+            turned = given - header[PERIOD] * floor((given - header[BASE]) / header[PERIOD])
+            given = turned if turned == turned else given
+        # Whatever is off the grid, NaN included, moves to an end, so every read is in bounds.
+        x = given if given > header[LOW_SNAP] else header[FIRST]
+        x = x if x < header[HIGH_SNAP] else header[LAST]
+        return given, x
+
+    return jit(place)
+
+
 def _build_distance(jit: Compiler, locator: Locator) -> Formula:
     """`distance(start, end)`: how far on `end` is, on the axis's scale."""
-    zero, log1p = locator.coordinate(0), jit.log1p
 
     def linear(start: Number, end: Number) -> Number:
         return end - start
+
+    if not locator.log:
+        return jit(linear)
+    zero, log1p = locator.coordinate(0), build_log1p(jit, locator.coordinate)
 
     def logarithmic(start: Number, end: Number) -> Number:
         low = start if start < end else end
@@ -104,7 +121,7 @@ def _build_distance(jit: Compiler, locator: Locator) -> Formula:
         length = log1p((high - low) / (low if start > zero else -high))
         return length if start < end else -length
 
-    return jit(logarithmic if locator.log else linear)
+    return jit(logarithmic)
 
 
 def build_node(jit: Compiler, locator: Locator) -> Formula:
@@ -169,40 +186,47 @@ def _build_stencil(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     return jit(stencils[locator.method])
 
 
+def build_search(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
+    """`search(x, header, marks, size)`: the cell of a coordinate that is on the grid."""
+    Coordinate, node = locator.coordinate, build_node(jit, locator)
+
+    def found_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Number:
+        return header[FOUND_CELL]
+
+    def search_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Number:
+        cell = Index(0)
+        candidates = Index(size - Index(1))
+        if header[DENSITY] > Coordinate(0):
+            # The guide only narrows the search, so it changes the speed alone.
+            candidates = Index(marks[NODES + size])
+            cell = Index(marks[NODES + size + 1 + Index((x - header[FIRST]) * header[DENSITY])])
+        while candidates > Index(_COUNTED):
+            half = Index(candidates >> Index(1))
+            cell = Index(cell + half * Index(node(header, marks, cell + half) <= x))
+            candidates = Index(candidates - half)
+        passed = Index(0)
+        for step in range(Index(1), candidates):
+            passed = Index(passed + Index(node(header, marks, cell + step) <= x))
+        return Index(cell + passed)
+
+    return jit(found_cell if locator.found else search_cell)
+
+
 def _build_find_cell(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     """`find_cell(...)` gives the cell, the distances to its two nodes, and its width."""
     Coordinate = locator.coordinate
-    share = Coordinate(ROUNDING_SHARE_OF_CELL)
+    share, search = Coordinate(ROUNDING_SHARE_OF_CELL), build_search(jit, locator, Index)
     node, distance = build_node(jit, locator), _build_distance(jit, locator)
+    # Other methods ask only whether anything is left of the cell, which needs no logarithm.
+    remainder = _build_distance(
+        jit, locator._replace(log=locator.log and locator.method == "nearest")
+    )
 
     def index_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
         last = Index(size - Index(2))
         cell = Index(x) if Index(x) < last else last
         before = x - Coordinate(cell)
         return cell, before, Coordinate(1) - before, Coordinate(1)
-
-    def found_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Number:
-        return header[FOUND_CELL]
-
-    def search_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Number:
-        last = Index(size - Index(2))
-        cell = Index(0)
-        if header[DENSITY] > Coordinate(0):
-            # The guess is settled against the nodes, so even ones change the speed alone.
-            cell = Index((x - header[FIRST]) * header[DENSITY])
-            cell = cell if cell < last else last
-            back = x < node(header, marks, cell)
-            onward = (x >= node(header, marks, cell + 1)) & (cell < last)
-            cell = Index(cell + Index(onward) - Index(back))
-        else:
-            candidates = Index(last + Index(1))
-            while candidates > Index(1):
-                half = Index(candidates >> Index(1))
-                cell = Index(cell + half * Index(node(header, marks, cell + half) <= x))
-                candidates = Index(candidates - half)
-        return cell
-
-    search = jit(found_cell if locator.found else search_cell)
 
     def node_cell(x: Number, header: Numbers, marks: Pointer, size: Number) -> Numbers:
         cell = search(x, header, marks, size)
@@ -211,7 +235,7 @@ def _build_find_cell(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         slack = (end - start) * share
         slack = header[ROUNDING] if header[ROUNDING] < slack else slack
         x = start if x - start <= slack else (end if end - x <= slack else x)
-        return cell, distance(start, x), distance(x, end), distance(start, end)
+        return cell, distance(start, x), remainder(x, end), distance(start, end)
 
     return jit(index_cell if locator.indexed else node_cell)
 

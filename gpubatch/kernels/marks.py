@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from gpubatch.kernels.dialect import MAX_AXES, Cast
 
-# A ruler's marks are a header, then the nodes times SIGN, so that they always ascend.
+# A ruler's marks are a header, then the nodes times SIGN, so that they always ascend. If
+# DENSITY is not 0, a guide follows: how many cells to search, and the first for each even stretch.
 # Positions from LOWEST to HIGHEST have a value. Those from a REACH to a SNAP are at an end node.
 LOWEST, HIGHEST, LOW_REACH, LOW_SNAP, HIGH_SNAP, HIGH_REACH, FIRST, LAST = range(8)
 SIGN, ROUNDING, DENSITY, OFF_STATE, BASE, PERIOD, NODES = range(8, 15)

@@ -17,6 +17,7 @@ from gpubatch.kernels.periods import unroll
 
 EDGE_RULES = ("clamp", "extrapolate", "error")
 _LAST_EXACT_FLOAT32 = 2**24
+_FEWEST_GUIDED = 16  # cells
 _LEAST_CELL_ROUNDING = 8  # times that of float64, in which bounds are worked out
 
 
@@ -157,9 +158,10 @@ def _node_ruler(
     cells = (rising[1] - first, last - rising[-2]) if len(rising) > 1 else (math.inf, math.inf)
     header = _header(first, last, rounding, cells, locator.coordinate, edge)
     inner_rounding = rounding if nodes.dtype.kind == "f" else 0
-    header[marks.SIGN :] = sign, inner_rounding, _density(rising), state, base, period or 0
+    density, guide = _guide(rising)
+    header[marks.SIGN :] = sign, inner_rounding, density, state, base, period or 0
     return Ruler(
-        locator.on(len(rising)), len(rising), np.concatenate([header, rising]), shift, cycle
+        locator.on(len(rising)), len(rising), np.concatenate([header, rising, guide]), shift, cycle
     )
 
 
@@ -261,13 +263,16 @@ def _reach(node: float, distance: float, coordinate: Cast) -> float:
     return float(end)
 
 
-def _density(rising: NDArray[Any]) -> float:
-    """Cells per unit where that guesses every cell to within one, and otherwise 0."""
-    if rising.dtype.kind != "f" or not 2 <= len(rising) <= _LAST_EXACT_FLOAT32:
-        return 0
-    density = (len(rising) - 1) / float(rising[-1] - rising[0])
-    if density > float(np.finfo(rising.dtype).max):
-        return 0
+def _guide(rising: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+    """Stretches for each unit, and the guide that `marks.py` describes; or 0 and none."""
+    real, cells = rising.dtype.type, len(rising) - 1
+    if rising.dtype.kind != "f" or not _FEWEST_GUIDED <= cells <= _LAST_EXACT_FLOAT32:
+        return 0, rising[:0]
+    density = cells / float(rising[-1] - rising[0])
+    if not float(np.finfo(real).smallest_normal) <= density <= float(np.finfo(real).max):
+        return 0, rising[:0]
     # The kernel's own arithmetic: it is monotonic, so what holds at nodes holds between them.
-    guesses = (rising - rising[0]) * rising.dtype.type(density)
-    return density if np.abs(guesses - np.arange(len(rising))).max() < 0.5 else 0
+    held = np.bincount(((rising - rising[0]) * real(density)).astype(np.intp))
+    candidates = min(int(held.max()) + 1, cells)
+    firsts = np.clip(np.cumsum(held) - held - 1, 0, cells - candidates)
+    return density, np.concatenate([[candidates], firsts]).astype(real)

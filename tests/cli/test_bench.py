@@ -36,7 +36,7 @@ def test_the_smoke_set_runs_anywhere_on_both_devices(cupy, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(harness, "_gpus", lambda: ["0"])
     last = invoke("bench").stdout.splitlines()[-1]
-    assert last == "18 cases: 18 passed, 0 failed, 0 skipped, 0 unimplemented, 0 mistrusted"
+    assert last == "22 cases: 22 passed, 0 failed, 0 skipped, 0 unimplemented, 0 mistrusted"
 
 
 def test_lists_expand_and_patterns_choose():
@@ -88,8 +88,8 @@ def test_bad_batch_files_are_refused(tmp_path, line, message):
 def test_a_wrong_kernel_fails(monkeypatch):
     right = CpuKernel.__call__
 
-    def wrong(self, call):
-        right(self, call)
+    def wrong(self, call, threads):
+        right(self, call, threads)
         call.out[2, 3, :7] *= 1 + 1e-5
 
     monkeypatch.setattr(CpuKernel, "__call__", wrong)

@@ -81,8 +81,7 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
 def test_compiles_cleanly(cupy_module, architecture, variant):
     ptx, report = compile_for(architecture, *variant)
     assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
-    takes_logs = isinstance(variant[3], tuple) and variant[3][1].log  # the library's own are fused
-    assert takes_logs or "fma." not in ptx
+    assert "fma." not in ptx
     if variant in ALL_FLOAT32:
         assert ".f64" not in ptx
     elif variant[2] == "f8":

@@ -29,7 +29,7 @@ def fenced(array, side):
     return copy
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def _fenced_scratch(monkeypatch):
     """The kernels' own memory ends at an unreadable page too, and starts out as rubbish."""
 
@@ -68,6 +68,7 @@ def calls(draw):
     return laid_out(rng.random(shape, np.float32)), positions, axes, laid_out
 
 
+@pytest.mark.usefixtures("_fenced_scratch")
 @settings(max_examples=300)
 @given(calls(), st.sampled_from(["nearest", "linear", "cubic"]))
 def test_any_layout_is_right_and_in_bounds(call, method):
@@ -84,6 +85,7 @@ def test_any_layout_is_right_and_in_bounds(call, method):
 WILD = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 2**31, -(2**31), 2**63, 0, 1, 0.5])
 
 
+@pytest.mark.usefixtures("_fenced_scratch")
 @pytest.mark.parametrize("nodes", ["index", "shared", "periodic", "column"])
 @pytest.mark.parametrize("off_grid", [7, "clamp"])
 @pytest.mark.parametrize("length", [1, 2, 3, 40])
@@ -121,9 +123,9 @@ def test_strided_and_broadcast_arrays_are_not_copied(rng):
     values = np.asfortranarray(rng.random((40, 200, 200)))[::-1, ::2]
     y = np.broadcast_to(np.linspace(0, 99, 150)[:, None], (40, 150, 150))
     x = np.linspace(0, 199, 150)
-    out = gpubatch.approx2(values, y, x)
+    out = gpubatch.approx2(values, y, x, threads=1)
     tracemalloc.start()
-    gpubatch.approx2(values, y, x, out=out)
+    gpubatch.approx2(values, y, x, out=out, threads=1)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < values.nbytes / 100

@@ -32,7 +32,7 @@ def _entry(a: int, b: int, c: int, d: int, e: int) -> None:
 
 
 class _Jit:
-    floor, log1p = np.floor, np.log1p
+    floor = np.floor
 
     def __init__(self, name: str) -> None:
         self._names = (f"{name}_{serial}" for serial in itertools.count())

@@ -9,11 +9,13 @@ from gpubatch.kernels.cpu.memory import (
     CALL,
     COLUMNS,
     MAPPED,
+    MAX_RUN,
     OUT,
     PITCH,
     POSITIONS,
     RUN,
     SCHEDULE,
+    SCRATCH_GATHERED,
     SCRATCH_STAGING,
     SCRATCH_TILES,
     TABLE_BYTES,
@@ -28,11 +30,21 @@ from gpubatch.kernels.cpu.memory import (
 from gpubatch.kernels.cpu.pointers import call, prefetch, view
 from gpubatch.kernels.dialect import Cast, Compiler, Formula
 from gpubatch.kernels.indexing import generate_offset, generate_subscripts
-from gpubatch.kernels.locate import build_into_window, build_locate, read_header
-from gpubatch.kernels.marks import Locator
+from gpubatch.kernels.locate import (
+    build_into_window,
+    build_locate,
+    build_place,
+    build_search,
+    read_header,
+)
+from gpubatch.kernels.marks import NODES, Locator
 
 _PREFETCH_EVERY = 4
 _CACHE_LINE = 64
+# Searched cells, after four rows of the nodes round them, borrow the room of gathered taps.
+_SEARCHED_AT_ONCE = 256
+_ROW = _SEARCHED_AT_ONCE + 16
+_CELLS = SCRATCH_GATHERED + 4 * 8 * _ROW
 
 
 def build_mapper(jit: Compiler, rank: int) -> Formula:
@@ -53,7 +65,10 @@ def build_table_filler(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
     """Fills an axis's table with the stencils of a run of positions."""
     Position, Coordinate, Weight = locator.position, locator.coordinate, locator.weight
     position_bytes, taps = np.dtype(Position).itemsize, locator.taps
-    locate, header_of = build_locate(jit, locator, Index), jit(read_header)
+    # A search does not vectorise, so it has a loop of its own.
+    searches = not locator.indexed and locator.method != "only node"
+    locate, header_of = build_locate(jit, locator._replace(found=searches), Index), jit(read_header)
+    place, search = build_place(jit, locator), build_search(jit, locator, Index)
     into_window = build_into_window(jit, Index)
 
     def fill_table(scratch: int, axis: int, start: int, count: int, table: int) -> None:
@@ -73,15 +88,28 @@ def build_table_filler(jit: Compiler, locator: Locator, Index: Cast) -> Formula:
         firsts, weights = view(table, Index), view(table + TABLE_WEIGHTS, Weight)
         header, size = header_of(marks), Index(job.sizes[axis])
         origin, room = Index(job.origins[axis]), Index(schedule.axis_room[axis])
-        for point in range(count):
-            first, weight = locate(positions[point], header, marks, size)
-            firsts[point] = into_window(first, origin, room)
-            if taps > 1:
-                weights[point] = weight[0]
-            if taps > 2:
-                weights[point + PITCH] = weight[1]
-                weights[point + 2 * PITCH] = weight[2]
-                weights[point + 3 * PITCH] = weight[3]
+        near, cells = view(scratch + SCRATCH_GATHERED, Coordinate), view(scratch + _CELLS, Index)
+        batch = _SEARCHED_AT_ONCE if searches else MAX_RUN
+        for done in range(0, count, batch):
+            some = min(batch, count - done)
+            for k in range(some if searches else 0):
+                cells[k] = cell = search(place(positions[done + k], header)[1], header, marks, size)
+                near[_ROW + k], near[2 * _ROW + k] = marks[NODES + cell], marks[NODES + cell + 1]
+                if taps > 2:
+                    near[k] = marks[NODES + cell - 1]
+                    near[3 * _ROW + k] = marks[NODES + min(cell + 2, size - 1)]
+            for k in range(some):
+                # Loads that `locate` does not use are compiled away.
+                found = (cells[k], near[k], near[_ROW + k], near[2 * _ROW + k], near[3 * _ROW + k])
+                point = done + k
+                first, weight = locate(positions[point], header + found, marks, size)
+                firsts[point] = into_window(first, origin, room)
+                if taps > 1:
+                    weights[point] = weight[0]
+                if taps > 2:
+                    weights[point + PITCH] = weight[1]
+                    weights[point + 2 * PITCH] = weight[2]
+                    weights[point + 3 * PITCH] = weight[3]
 
     return fill_table
 

@@ -87,7 +87,7 @@ def table_argument(items: Any, item: Cast) -> Any:
 
 
 class _DeviceFunctions:
-    floor, log1p = cupy.floor, cupy.log1p
+    floor = cupy.floor
 
     def __call__(self, function: Formula) -> Formula:
         compiled: Formula = _interface._JitRawKernel(function, "cuda", True)
