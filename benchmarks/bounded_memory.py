@@ -38,7 +38,7 @@ def plan(folder: str) -> tuple[float, int]:
     layout = {"shape": (175320, *FIELD), "chunks": (1, *FIELD), "dimension_names": ("t", *AXES)}
     zarr.create_array(f"{folder}/in.zarr", dtype="f4", **layout)
     job, began = load_job(job_in(folder)), time.perf_counter()
-    planned = describe_plan(job, expected_resources(job.cluster))
+    planned = describe_plan(job, expected_resources(job))
     return time.perf_counter() - began, planned["blocks"]["total"]
 
 
