@@ -20,6 +20,7 @@ MAX_CHUNK_INPUT_BYTES = 64 * 2**20  # what one output chunk may need read, howev
 MIN_SLAB_BYTES = 16 * 2**20  # read and written; in less, Python's overhead shows
 MIN_BLOCK_BYTES = 128 * 2**20  # a task costs Dask 3 ms, in which a thread moves 6 MB
 FEWEST_BLOCKS_PER_THREAD = 16  # so that threads finish together, and a stop loses little
+_PLENTY_OF_BLOCKS = 256  # on a large cluster, more would wait for the scheduler
 # One scheduler hands out every block. Growing them with the cluster keeps its load the same.
 BLOCK_BYTES_PER_THREAD = 2 * 2**20
 _WINDOW_SLACK = 4  # times the estimate: a rotated piece of an image needs more than its area
@@ -89,13 +90,14 @@ def choose_block(work: Workload, slab: Shape, threads: int) -> Shape:
     """A whole number of slabs. One that is small for want of memory stays a block by itself."""
     if work.moved_bytes(slab) < MIN_SLAB_BYTES / 4:
         return slab
+    fewest = max(threads, min(FEWEST_BLOCKS_PER_THREAD * threads, _PLENTY_OF_BLOCKS))
     enough = max(MIN_BLOCK_BYTES, BLOCK_BYTES_PER_THREAD * threads)
     return _grow(
         slab,
         work.whole,
         work.order,
         lambda block: work.moved_bytes(block) >= enough,
-        lambda block: count_blocks(work.whole, block) >= FEWEST_BLOCKS_PER_THREAD * threads,
+        lambda block: count_blocks(work.whole, block) >= fewest,
     )
 
 

@@ -85,7 +85,7 @@ def test_chunks_follow_the_input_at_real_scale():
 def test_blocks_grow_with_the_cluster():
     work = fields((175320, 361, 720), 4)
     sizes = [blocks.choose_block(work, (4, 361, 720), threads)[0] for threads in (4, 256, 4096)]
-    assert sizes == [32, 32, 4]  # the last would leave threads with too few
+    assert sizes == [32, 128, 32]  # the last would otherwise leave threads with none
     work = fields((10**8, 361, 720), 4)
     assert blocks.choose_block(work, (4, 361, 720), 1024)[0] == 512
 
