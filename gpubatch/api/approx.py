@@ -147,10 +147,17 @@ def _approx(
 def _rules(count: int, **given: Any) -> tuple[Rules, ...]:
     return tuple(
         Rules(
-            x, None if period == "none" else period, _is_second("scale", scale, ("linear", "log"))
+            _plain(off_grid),
+            None if period == "none" else _plain(period),
+            _is_second("scale", scale, ("linear", "log")),
         )
-        for x, period, scale in zip(*_for_each_axis(count, **given), strict=True)
+        for off_grid, period, scale in zip(*_for_each_axis(count, **given), strict=True)
     )
+
+
+def _plain(number: Any) -> Any:
+    """An array of no dimensions can change, and prints rounded, so it cannot name a route."""
+    return number.item() if getattr(number, "ndim", None) == 0 else number
 
 
 def _for_each_axis(count: int, **given: Any) -> list[Sequence[Any]]:

@@ -188,4 +188,10 @@ def in_threads(
         return
     # Unlike an executor's, these threads do not keep an interrupted process alive.
     with ThreadPool(threads) as pool:
-        yield from pool.imap(work, items)
+        try:
+            yield from pool.imap(work, items)
+        except Exception:
+            # Work in flight still uses the caller's buffers, which its next block will take.
+            pool.terminate()
+            pool.join()
+            raise

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from functools import partial
 
 import dask.array as da
@@ -135,3 +137,20 @@ def test_a_repeated_call_sees_what_has_changed():
     assert call(off_grid="error").tolist() == call(off_grid=0).tolist() == [2.5, 10]
     with pytest.raises(ValueError, match="off the grid"):
         call(off_grid="error", nodes=np.array([0.0, 1]))
+
+
+def test_rules_given_as_arrays_are_taken_exactly():
+    call = partial(gpubatch.approx1, [0.0, 10], [2000.5])
+    for period in (2.0, 2 + 1e-10):
+        assert call(period=np.array(period)) == call(period=period)
+        assert call(off_grid=np.array(period)) == period
+
+
+def test_a_large_call_works_while_python_exits():
+    program = """
+import atexit, numpy, gpubatch
+call = lambda: print(gpubatch.approx1([0.0, 2], numpy.full(2**19, 0.5), threads=2).sum())
+call(), atexit.register(call)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout.split() == [f"{2**19}.0"] * 2, result.stderr

@@ -52,19 +52,27 @@ def share_out(run: Callable[[Call], None], call: Call, geometry: Geometry, threa
     ends = sorted({shape[dim] * k // count for k in range(count + 1)})
     parts = deque(slice(*x) for x in itertools.pairwise(ends))
 
+    turn = threading.Lock()
+
     def work() -> None:
         while True:
-            try:
+            with turn:
+                if not parts:
+                    return
                 steps = parts.popleft()
-            except IndexError:
-                return
             run(_part(call, geometry, dim, steps))
 
-    helpers = [_pool().submit(work) for _ in range(threads - 1)]
+    with turn:
+        try:
+            helpers = [_pool().submit(work) for _ in range(threads - 1)]
+        except RuntimeError:  # Python is exiting, or may start no more threads
+            parts.clear()
+            return run(call)
     try:
         work()
     finally:
-        parts.clear()
+        with turn:
+            parts.clear()
         wait(helpers)
     for helper in helpers:
         helper.result()
