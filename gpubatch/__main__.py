@@ -1,13 +1,25 @@
 import atexit
 import gc
+import sys
+
+
+def _spare_imports() -> None:
+    """Imports make a million objects and little garbage. Searching it is a third of a small job."""
+    modules = 0
+
+    def freeze_after_imports(phase: str, _details: object) -> None:
+        nonlocal modules
+        if phase == "start" and len(sys.modules) > modules:
+            modules = len(sys.modules)
+            gc.freeze()
+
+    gc.set_threshold(50_000)
+    gc.callbacks.append(freeze_after_imports)
+    atexit.register(gc.freeze)
 
 
 def main() -> None:
-    # Imports make a million objects and little garbage. Collecting among them, as they are made
-    # and again at exit, would take a third of a small job.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-
+    _spare_imports()
     from gpubatch.cli.app import app
 
     app(prog_name="gpubatch")

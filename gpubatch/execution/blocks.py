@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 from distributed import Reschedule
 
 from gpubatch.execution.computing import Computed, Computer
@@ -20,6 +21,7 @@ from gpubatch.storage.record import Entry
 from gpubatch.timing.stopwatch import Lap
 
 _SECONDS_TO_LAND = 2
+_LARGEST_ON_HEAP = 31 * 2**20
 
 
 class Assignment(NamedTuple):
@@ -44,6 +46,9 @@ class BlockProcessor:
     """A job on one worker. The thread that calls `write` must be the one that called `compute`."""
 
     def __init__(self, assignments: Sequence[Assignment], device: Device) -> None:
+        # Blosc asks for a chunk's size and frees less, so glibc would map fresh pages each time.
+        # Once it has freed this much, it serves anything smaller from its heap.
+        np.empty(_LARGEST_ON_HEAP, np.uint8)
         self.device = device
         self._assignments = assignments
         self._current: tuple[int, Computer] | None = None

@@ -1,5 +1,6 @@
 """Arrays that are read a region at a time: where their stored chunks meet, and views of them."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -52,8 +53,8 @@ def edges_of(data: Any) -> Edges:
 
 def cut(part: slice, edges: NDArray[np.int64]) -> list[tuple[int, slice]]:
     """A stretch cut at edges, with the number of the chunk that each piece is in."""
-    first = int(np.searchsorted(edges, part.start, "right")) - 1
-    stops = edges[first + 1 : np.searchsorted(edges, part.stop, "left")].tolist()
+    first = bisect.bisect_right(edges, part.start) - 1  # NumPy's search would give up the GIL
+    stops = edges[first + 1 : bisect.bisect_left(edges, part.stop, first + 1)].tolist()
     pieces = enumerate(itertools.pairwise([part.start, *stops, part.stop]), first)
     return [(number, slice(start, stop)) for number, (start, stop) in pieces if start < stop]
 

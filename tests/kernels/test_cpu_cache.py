@@ -5,7 +5,11 @@ import sys
 
 from tests.helpers import ROOT
 
-CALL = "import gpubatch; print(gpubatch.approx1([0.0, 8.0], [0.25])[0])"
+CALL = """
+import sys, gpubatch
+result = gpubatch.approx1([0.0, 8.0], [0.25])[0]
+print("compiler loaded" if "numba.np.arraymath" in sys.modules else "", result)
+"""
 
 
 def test_compiled_code_is_reused_until_any_formula_changes(tmp_path):
@@ -22,9 +26,12 @@ def test_compiled_code_is_reused_until_any_formula_changes(tmp_path):
             [sys.executable, "-c", CALL], cwd=tmp_path, env=environment, text=True
         )
 
-    assert "data saved" in call()
+    first = call()
+    assert "data saved" in first
+    assert "compiler loaded" in first
     again = call()
     assert "data saved" not in again
+    assert "compiler loaded" not in again
     assert again.endswith("2.0\n")
 
     formulas = package / "kernels" / "blend.py"

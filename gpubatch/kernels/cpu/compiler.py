@@ -15,6 +15,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 
 from gpubatch.kernels.cpu.pointers import STAGE_ARGUMENTS
 from gpubatch.kernels.dialect import Formula
@@ -45,6 +47,13 @@ class _Jit:
         )(unique)
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first register all that it can compile, for 0.2 s. No stage needs that."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:
     """Compile `build(jit, *specialisation)`. The result has `.address` and `.ctypes`."""
     with _lock:
@@ -59,8 +68,11 @@ def _compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:
     jit = _Jit(name)
     stage = build(jit, *specialisation)
     names = {"__name__": __name__, "_stage": jit(stage), "_arity": stage.__code__.co_argcount}
-    signature = numba.void(*[numba.int64] * STAGE_ARGUMENTS)
-    return numba.cfunc(signature, cache=True, **_OPTIONS)(_renamed(_entry, name, names))
+    entry, arguments = _renamed(_entry, name, names), (numba.int64,) * STAGE_ARGUMENTS
+    compiled: Any = CFunc(entry, (arguments, numba.void), {}, dict(_OPTIONS))
+    compiled._cache = _Cache(entry)
+    compiled.compile()
+    return compiled
 
 
 def _renamed(function: Any, name: str, names: dict[str, Any]) -> FunctionType:

@@ -23,6 +23,7 @@ _SHORT_RUN = 16
 _TINY_RUN = 4
 _SHARED_RUN = 1024
 _UNSHARED_RUN = 512  # short enough for the processor to have read the next positions ahead
+_STREAMED_RUN = 256
 _TILES_AT_ONCE = 16  # their stencils and their values stay in the second-level cache
 _MOST_TILED_LEVELS = 256  # beyond that, counting nodes could lose to a binary search
 _MOST_SKIPPED = 8  # a regrid blends whole rows, which is a waste if it keeps few of their values
@@ -57,17 +58,20 @@ def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
 
     members = [_row(loop) for loop in others if loop.shared]
     outer = [_row(loop) for loop in others if not loop.shared]
-    longest_run = memory.MAX_RUN if regrid else _SHARED_RUN if members else _UNSHARED_RUN
-    run_piece = _piece(run.size, longest_run)
+    # The processor foresees the reads along a signal, and one short tile stays in its first cache.
+    streams = axes == 1 and not members and not run.values
+    tiles_at_once = _TILES_AT_ONCE if build is paths.build_points and not streams else 1
+    longest_run = _SHARED_RUN if members else _STREAMED_RUN if streams else _UNSHARED_RUN
+    run_piece = _piece(run.size, memory.MAX_RUN if regrid else longest_run)
     band_piece = _piece(
         band.size, memory.MAX_RUN if regrid else _LINE_PIECE_BYTES // element.nbytes
     )
     (outer if regrid else members).append(_row(band, band_piece, memory.BAND))
     outer.append(_row(run, run_piece, memory.RUN))
+    if run.values:  # it crosses columns, so finish with those before going on to others
+        outer.sort(key=lambda row: not row[1 + memory.VALUES])
     tile_table, member_table = _table(outer), _table(members)
     member_count = math.prod(member_table[0].tolist())
-    gathers = build is paths.build_points
-    tiles_at_once = _TILES_AT_ONCE if gathers else 1
 
     index = index_type(operands, recipe.units, recipe.sizes)
     row_taps = itertools.product(*map(range, () if regrid else taps[:-1]))
@@ -90,7 +94,7 @@ def schedule_for(operands: Operands, recipe: Recipe) -> Schedule:
         "apply": compile_stage(build, recipe.blend, index).address,
         "axes": axes,
         "word_bytes": element.word_bytes,
-        "prefetches": int(gathers),
+        "prefetches": int(tiles_at_once > 1),
         "band_axes": regrid * (axes - 1),
         "locate": [compile_stage(tiles.build_table_filler, x, index).address for x in locators],
         "axis_room": [size - count for size, count in zip(sizes, taps, strict=True)],
