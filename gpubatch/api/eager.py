@@ -1,6 +1,7 @@
 """Takes NumPy and CuPy arrays straight to the kernels."""
 
 import copy
+import math
 import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from gpubatch.kernels.ruler import AxisSpec, Ruler, Rules
 from gpubatch.kernels.windows import is_in_stored_order, stretches
 
 _MOST_ROUTES = 64
+_SHORT_COLUMN = 1024
 _MOST_REMEMBERED_NODES = 2**14
 
 
@@ -57,7 +59,9 @@ def _interpolate(library: Any, request: Request, out: Any, threads: int | None) 
     for labels, positions, rules in zip(
         request.nodes, request.positions, request.rules, strict=True
     ):
-        if labels is not None:
+        if _is_one_short_column(request, values, labels, positions):
+            columns = labels
+        elif labels is not None:
             labels, positions = times_as_numbers(labels, positions, rules)
             if len(request.axes) == 1 and np.ndim(labels) > 1:
                 labels = columns = as_array(labels, library, "nodes")
@@ -96,6 +100,24 @@ def _interpolate(library: Any, request: Request, out: Any, threads: int | None) 
         return result
     out[...] = result
     return out
+
+
+def _is_one_short_column(request: Request, values: Any, nodes: Any, positions: Any) -> bool:
+    """Then its nodes need no ruler, which would take five times as long as the call."""
+    if not (type(nodes) is type(values) is np.ndarray and values.ndim == len(request.axes) == 1):
+        return False
+    positions, (rules,), size = as_array(positions, np, "pos"), request.rules, nodes.size
+    return (
+        nodes.shape == values.shape
+        and 1 < size <= _SHORT_COLUMN >= positions.size
+        and nodes.dtype.char == "d"  # in float32, the two could round at an end differently
+        and positions.dtype.kind in "fi"
+        and not (rules.log or rules.period is not None or averages(request.method))
+        # Nodes that are not sound get their message from the ruler.
+        and math.isfinite(span := nodes.item(-1) - nodes.item(0))
+        and np.count_nonzero((np.greater if span > 0 else np.less)(nodes[1:], nodes[:-1]))
+        == size - 1
+    )
 
 
 def _signature(

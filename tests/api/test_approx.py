@@ -127,7 +127,7 @@ def test_threads_give_the_same_bits(rng, monkeypatch, threads, members):
 
 
 def test_a_repeated_call_sees_what_has_changed():
-    values, nodes, positions = np.array([0.0, 10]), np.array([0.0, 1]), np.array([0.5, 2])
+    values, nodes, positions = np.array([0.0, 10]), np.array([0, 1], "f4"), np.array([0.5, 2])
     call = partial(gpubatch.approx1, values, positions, nodes=nodes)
     assert call(off_grid=0).tolist() == [5, 0]
     assert np.signbit(call(off_grid=-0.0)[1])
@@ -136,7 +136,7 @@ def test_a_repeated_call_sees_what_has_changed():
     nodes[1] = 2
     assert call(off_grid="error").tolist() == call(off_grid=0).tolist() == [2.5, 10]
     with pytest.raises(ValueError, match="off the grid"):
-        call(off_grid="error", nodes=np.array([0.0, 1]))
+        call(off_grid="error", nodes=np.array([0, 1], "f4"))
 
 
 def test_rules_given_as_arrays_are_taken_exactly():
@@ -154,3 +154,30 @@ call(), atexit.register(call)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout.split() == [f"{2**19}.0"] * 2, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("f8", {}),
+        ("f4", {"off_grid": "extrapolate"}),
+        ("f8", {"missing": "skip", "off_grid": "clamp"}),
+        ("f8", {"method": "cubic"}),
+        ("i2", {"method": "nearest", "off_grid": -1}),
+    ],
+)
+def test_a_short_column_has_the_bits_that_it_would_in_a_batch(rng, dtype, options):
+    for size in rng.integers(2, 40, 50):
+        nodes = (np.cumsum(rng.random(size) + 0.01) - 3)[:: rng.choice([1, -1])]
+        values = (100 * rng.random(size)).astype(dtype)
+        values[0 if rng.random() < 0.5 else -1] = 0 if dtype == "i2" else np.nan
+        near = nodes + np.arange(-5, 6)[:, None] * np.spacing(abs(nodes).max())
+        positions = np.r_[near.ravel(), rng.uniform(-4, 20, 50), np.nan]
+        call = partial(gpubatch.approx1, pos=positions, nodes=nodes, **options)
+        assert_same_bits(call(values), call(values[None])[0])
+
+
+@pytest.mark.parametrize("nodes", [[0, 2, 1], [0, 1, 1], [0, 1, np.nan], [0, 1, np.inf], [1, 1, 1]])
+def test_bad_nodes_of_a_short_column_are_named(nodes):
+    with pytest.raises(ValueError, match=r"nodes.* must be"):
+        gpubatch.approx1(np.zeros(3), np.array([0.5]), nodes=np.array(nodes, float))
