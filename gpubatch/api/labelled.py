@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from gpubatch.api.lazy import as_lazy_or_numpy
 from gpubatch.execution.lazy import array_of, check_known_positions
@@ -68,11 +69,12 @@ def interp(
         field.name: xr.Variable(field.dims, array_of(field), _without_coordinates(field.attrs))
         for field in contents.fields
     }
-    coordinates = {str(x) for x in source.coords}
+    coordinates, unchanged = {str(x) for x in source.coords}, set()
     for variable in contents.copied:
         original = ours.variables.get(variable.name)
         if original is not None and original.data is variable.data:
-            variables[variable.name] = source.variables[variable.name].copy(deep=False)
+            variables[variable.name] = source.variables[variable.name]
+            unchanged.add(variable.name)
         else:
             variables[variable.name] = _decoded(variable)
             coordinates.add(variable.name)
@@ -80,12 +82,25 @@ def interp(
         x for field in contents.fields for x in field.attrs.get("coordinates", "").split()
     }
     labels = {name: variables.pop(name) for name in list(variables) if name in coordinates}
-    result = xr.Dataset(variables, labels, source.attrs)
+    result = xr.Dataset(variables, _indexed(labels, source, unchanged), source.attrs)
     if isinstance(data, xr.Dataset):
         return result
     if name not in result:
         raise ValueError(f"cannot interpolate '{name}': {contents.left_out[str(name)]}")
     return result[name].rename(data.name)
+
+
+def _indexed(labels: dict[str, Any], source: xr.Dataset, unchanged: set[str]) -> xr.Coordinates:
+    """Unchanged coordinates keep their indexes, of whatever kind."""
+    indexes: dict[Hashable, xr.Index] = {}
+    for index, covered in source.xindexes.group_by_index():
+        if unchanged.issuperset(covered):
+            indexes |= dict.fromkeys(covered, index)
+    for name, x in labels.items():
+        if x.dims == (name,) and name not in indexes:
+            indexes[name] = PandasIndex.from_variables({name: x}, options={})
+            labels[name] = indexes[name].create_variables({name: x})[name]
+    return xr.Coordinates(labels, indexes)
 
 
 def _axis_settings(

@@ -45,7 +45,9 @@ def slab_chunks(shape: Shape, itemsize: int) -> Shape:
 def edges_of(data: Any) -> Edges:
     if hasattr(data, "edges"):
         return tuple(data.edges)
-    chunks = getattr(data, "chunks", data.shape)
+    chunks = getattr(data, "chunks", None)
+    if chunks is None:
+        return tuple(np.array([0, size] if size else [0]) for size in data.shape)
     if chunks and isinstance(chunks[0], tuple):  # Dask's
         return tuple(np.cumsum([0, *sizes]) for sizes in chunks)
     return regular_edges(data.shape, chunks)

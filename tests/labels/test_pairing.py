@@ -111,3 +111,14 @@ def test_longitudes_that_jump_and_missing_times_are_not_blended(tmp_path):
 def test_nodes_typed_as_a_start_time_and_a_step(tmp_path):
     axes = {"x": {"from": {"start": "2020-01-01", "step": "6h"}, "to": ["2020-01-01 09:00"]}}
     assert interpolated(tmp_path, xr.Dataset({"v": ("x", [0.0, 2, 4])}), axes).v.item() == 3
+
+
+def test_interp_keeps_indexes_and_shares_no_attributes():
+    data = xr.Dataset({"v": (("t", "x"), np.eye(2)), "w": ("t", [1, 2])}, {"x": [0, 1]})
+    data = data.assign_coords(t=[5, 6], name=("t", ["a", "b"])).set_xindex("name")
+    result = gpubatch.interp(data, {"x": [0.25]})
+    assert result.v.sel(name="b", x=0.25) == 0.25
+    assert set(result.xindexes) == {"t", "name", "x"}
+    for name in ("t", "name", "w"):
+        result[name].attrs["new"] = 1
+        assert not data[name].attrs
