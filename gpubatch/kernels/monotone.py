@@ -23,7 +23,8 @@ def build_monotone(jit: Compiler, taps: int, Word: Cast) -> Formula:
 
     def harmonic_mean(own: Number, other: Number, width: Number) -> Number:
         turns = ((own <= zero) & (other >= zero)) | ((own >= zero) & (other <= zero))
-        mean = three * (one + width) / ((two + width) / other + (one + two * width) / own)
+        # By their ratio, because the reciprocal of a tiny slope would overflow.
+        mean = own * (three * (one + width) / ((two + width) * (own / other) + one + two * width))
         return zero if turns else mean
 
     def one_sided(own: Number, other: Number, width: Number) -> Number:

@@ -80,3 +80,10 @@ def test_what_it_cannot_do_names_what_can():
         gpubatch.approx2(np.ones((5, 5)), [1], [1], method="pchip")
     with pytest.raises(ValueError, match="pchip cannot skip missing values; linear can"):
         gpubatch.approx1(np.ones(5), [1], method="pchip", missing="skip")
+
+
+@pytest.mark.parametrize("scale", [2.0**-124, 2.0**120])
+def test_the_size_of_the_values_does_not_matter(rng, scale):
+    values, positions = rough(rng, (60, 11)).astype(np.float32), rng.uniform(0, 10, 90)
+    plain, scaled = (gpubatch.approx1(x * values, positions, method="pchip") for x in (1, scale))
+    assert_to_rounding(scaled / scale, plain)

@@ -225,10 +225,10 @@ def test_the_version_of_the_arithmetic_follows_its_bits():
     values = (np.arange(40, dtype=np.float32) ** 2 % 17).reshape(4, 10) / np.float32(7)
     nodes, positions = np.arange(10) ** 2 / 3, np.arange(1, 50) / 2.1
     digest = hashlib.sha256()
-    for method in ("nearest", "lower", "linear", "cosine", "cubic"):
+    for method in ("nearest", "lower", "linear", "cosine", "cubic", "pchip", "conservative"):
         for given in (nodes, nodes + np.arange(4)[:, None] / 64):
             digest.update(gpubatch.approx1(values, positions, nodes=given, method=method).tobytes())
-    assert digest.hexdigest()[:12] == {1: "d00e0bc348c4"}[identity.ARITHMETIC]
+    assert digest.hexdigest()[:12] == {2: "dd93139f04d9"}[identity.ARITHMETIC]
 
 
 def test_a_torn_page_of_the_record_costs_only_work(disk):
