@@ -13,7 +13,7 @@ from gpubatch.kernels import survey
 from gpubatch.kernels.cells import Cells, check_grid
 from gpubatch.kernels.cpu.launch import CpuKernel
 from gpubatch.kernels.cpu.threads import threads_for
-from gpubatch.kernels.geometry import Shape, arrange, with_columns
+from gpubatch.kernels.geometry import Shape, arrange, laid_out_like, with_columns
 from gpubatch.kernels.interpolation import Call, Interpolation
 from gpubatch.kernels.methods import DType, averages, result_type
 from gpubatch.kernels.ruler import AxisSpec, Ruler, Rules
@@ -89,9 +89,11 @@ def _interpolate(library: Any, request: Request, out: Any, threads: int | None) 
 
     read = [values, *aligned] if columns is None else [values, *aligned, columns]
     direct = out is not None and _takes_result(out, library, out_shape, work.dtype, read)
-    result = out if direct else _empty(library, out_shape, work.dtype, like=values)
     for axis, ruler in unrolled:
         values = _unrolled(library, values, axis, ruler)
+    result = out
+    if not direct:
+        result = laid_out_like(library.empty(out_shape, work.dtype), values, work.geometry)
     if library is np:
         kernel(Call(values, aligned, result, columns), threads_for(result.size, threads))
     else:
@@ -193,15 +195,10 @@ def _unrolled(library: Any, values: Any, axis: int, ruler: Ruler) -> Any:
         (*values.shape[:axis], ruler.size, *values.shape[axis + 1 :]),
         (slice(None),) * axis,
     )
-    line = _empty(library, shape, values.dtype, like=values)
+    line = library.empty(shape, values.dtype, "F" if values.flags.f_contiguous else "C")
     for stored, local in stretches(ruler, 0, ruler.size):
         line[(*lead, local)] = values[(*lead, stored)]
     return line
-
-
-def _empty(library: Any, shape: Shape, dtype: DType, like: Any) -> Any:
-    fortran = like.flags.f_contiguous and not like.flags.c_contiguous
-    return library.empty(shape, dtype, "F" if fortran else "C")
 
 
 def _takes_result(out: Any, library: Any, shape: Shape, dtype: DType, read: Sequence[Any]) -> bool:

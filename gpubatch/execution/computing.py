@@ -16,6 +16,7 @@ from gpubatch.execution.devices import Device, Lane
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader, naming_failures
 from gpubatch.execution.windows import Sweep, sweeps
+from gpubatch.kernels.geometry import laid_out_like
 from gpubatch.kernels.interpolation import Call
 from gpubatch.kernels.survey import Missing
 from gpubatch.labels.arrays import shifted
@@ -64,7 +65,7 @@ class Computer:
             out = lane.host.take("out", (len(self._plan.fields), *shape), field.interpolation.dtype)
             try:
                 where, nodes = self._where(region, reader), reader.nodes(field, region)
-                self._fill(out, region, where, nodes, self._most_nodes, lane, reader)
+                out = self._fill(out, region, where, nodes, self._most_nodes, lane, reader)
                 positions = where.on_host
             except MemoryError:
                 positions = None  # not in here, where the traceback holds the device's arrays
@@ -84,17 +85,20 @@ class Computer:
         most_nodes: float,
         lane: Lane,
         reader: Reader,
-    ) -> None:
+    ) -> Array:
+        """The result is in the memory of `out`, but perhaps in another order."""
         if where.sweep:
             window = where.sweep.window
             values = reader.values(self._plan.fields, region, window)
+            out = laid_out_like(out, values, self._field.interpolation.geometry)
             lane.interpolate(
                 self._kernel, Call(values, where.on_device, out, nodes, window.origins)
             )
-            return
+            return out
         for sweep in sweeps(self._field, [x[0] for x in where.on_host], most_nodes):
             compute = self._compute_box if sweep.box else self._compute_points
             compute(sweep, region, where.on_host, out, lane, reader)
+        return out
 
     def _fill_by_halves(
         self, out: Array, region: Region, most_nodes: float, lane: Lane, reader: Reader
@@ -120,8 +124,7 @@ class Computer:
             with suppress(MemoryError):
                 result = lane.host.take("half of out", target.shape, out.dtype)
                 where, nodes = self._find(half, most_nodes, reader), reader.nodes(field, half)
-                self._fill(result, half, where, nodes, most_nodes, lane, reader)
-                target[...] = result
+                target[...] = self._fill(result, half, where, nodes, most_nodes, lane, reader)
                 continue
             self._fill_by_halves(target, half, most_nodes, lane, reader)
 

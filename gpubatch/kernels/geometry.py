@@ -1,12 +1,16 @@
 """How the dimensions of the values, the positions and the output line up."""
 
+import itertools
+import math
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import NDArray
 
 Shape: TypeAlias = tuple[int, ...]
+Array: TypeAlias = NDArray[Any]  # or CuPy's
 
 
 class Geometry(NamedTuple):
@@ -64,3 +68,18 @@ def with_columns(out: Shape, values: Shape, nodes: Shape, axis: int) -> Shape:
         return np.broadcast_shapes(out, (*nodes[:axis], 1, *nodes[axis + 1 :]))
     except ValueError:
         raise ValueError(f"nodes must broadcast against the output, {out}: {problem}") from None
+
+
+def laid_out_like(out: Array, values: Any, geometry: Geometry) -> Array:
+    """The memory of a fresh output, in the order of the values', so that no kernel transposes."""
+    if values.flags.c_contiguous:
+        return out
+    sizes = zip(values.shape, values.strides, strict=True)
+    steps = [abs(step) if size > 1 and step else math.inf for size, step in sizes]
+    if (real := [step for step in steps if step < math.inf]) == sorted(real, reverse=True):
+        return out
+    axes = itertools.cycle(sorted(geometry.axes))
+    wanted = [-steps[next(axes) if source is None else source] for source in geometry.sources]
+    order = sorted(range(out.ndim), key=wanted.__getitem__)
+    stored = out.reshape(tuple(out.shape[dim] for dim in order))
+    return stored.transpose(tuple(map(order.index, range(out.ndim))))

@@ -39,6 +39,8 @@ def first_nodes(ruler: Ruler, positions: Array) -> NDArray[np.int64]:
 def tally(out: Array) -> Missing:
     """Count the NaNs of an output whose fills were coded, and make them plain."""
     if not out.flags.c_contiguous:
+        out = out.transpose(np.argsort(out.strides)[::-1])
+    if not out.flags.c_contiguous:
         if any(found := tally(dense := out.copy())):
             out[...] = dense
         return found

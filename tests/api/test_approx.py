@@ -1,10 +1,12 @@
 import subprocess
 import sys
 from functools import partial
+from itertools import permutations
 
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 import gpubatch
@@ -181,3 +183,17 @@ def test_a_short_column_has_the_bits_that_it_would_in_a_batch(rng, dtype, option
 def test_bad_nodes_of_a_short_column_are_named(nodes):
     with pytest.raises(ValueError, match=r"nodes.* must be"):
         gpubatch.approx1(np.zeros(3), np.array([0.5]), nodes=np.array(nodes, float))
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("axes", ["y", "tx", "yx"])
+def test_a_result_is_in_the_memory_order_of_its_values(rng, order, axes):
+    plain = xr.DataArray(rng.random((4, 5, 6)), dims=tuple("tyx"))
+    values = plain.values.transpose(order).copy().transpose(np.argsort(order))
+    positions = dict.fromkeys(axes, np.array([0.5, -1, 2.25]))
+    labelled = gpubatch.interp(plain.copy(data=values), positions)
+    assert_same_bits(labelled.values, gpubatch.interp(plain, positions).values)
+    bare = gpubatch.approx1(values, [0.5, 1], axis=1)
+    assert_same_bits(bare, gpubatch.approx1(plain.values, [0.5, 1], axis=1))
+    assert bare.transpose(order).flags.c_contiguous
+    assert labelled.values.transpose(order).flags.c_contiguous
