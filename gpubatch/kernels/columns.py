@@ -142,7 +142,18 @@ def build_header(jit: Compiler, locator: Locator) -> Formula:
     Coordinate = locator.coordinate
     zero, share = Coordinate(0), Coordinate(ROUNDING_SHARE_OF_CELL)
     digits = np.finfo(Coordinate).nmant
-    spread, shrink = Coordinate(2**digits + 1), Coordinate(1 - 2.0 ** -(digits + 1))
+    unit, one = 2.0 ** -(digits + 1), Coordinate(1)
+    spread, shrink = Coordinate(2**digits + 1), Coordinate(1 - unit)
+    swell, down, up = Coordinate(unit + 2 * unit**2), Coordinate(unit), Coordinate(1 / unit)
+
+    def furthest_within(node: Number, distance: Number) -> Number:
+        end = node + distance
+        is_beyond = end - node > distance if distance > zero else end - node < distance
+        # The next float towards the node.
+        nearer = end * shrink if (end > zero) == (distance > zero) else end + end * swell
+        return nearer if is_beyond else end
+
+    reach = jit(furthest_within)
 
     def header_of(
         nodes: Pointer, at: Number, step: Number, count: Number, sign: Number, marks: Pointer
@@ -151,20 +162,23 @@ def build_header(jit: Compiler, locator: Locator) -> Formula:
         inward = step if count > 1 else step - step
         first = Coordinate(nodes[at]) * sign
         last = Coordinate(nodes[end]) * sign
-        # The power of two at or below the largest node, by Rump's method.
-        scaled = spread * (last if last > -first else -first)
-        rounding = (scaled - shrink * scaled) * marks[ROUNDING]
+        largest = last if last > -first else -first
+        # The power of two at or below it, by Rump's method, scaled so as not to overflow.
+        scaled = spread * (largest * down if largest > one else largest)
+        rounding = (scaled - shrink * scaled) * (up if largest > one else one) * marks[ROUNDING]
         low = (Coordinate(nodes[at + inward]) * sign - first) * share
         high = (last - Coordinate(nodes[end - inward]) * sign) * share
         low = low if (low < rounding) & (count > 1) else rounding
         high = high if (high < rounding) & (count > 1) else rounding
+        lowest = reach(first, -low)
+        highest = reach(last, high)
         return (
-            first - low - marks[HIGHEST],
-            last + high + marks[HIGHEST],
-            first - low,
-            first + low,
-            last - high,
-            last + high,
+            lowest - marks[HIGHEST],
+            highest + marks[HIGHEST],
+            lowest,
+            reach(first, low),
+            reach(last, -high),
+            highest,
             first,
             last,
             sign,

@@ -9,7 +9,7 @@ from gpubatch.storage.objects import Stat
 from gpubatch.storage.outputs import OutputGroup
 
 # Raised whenever a change alters a bit of some result, so that no output mixes the two.
-ARITHMETIC = 2
+ARITHMETIC = 3
 
 
 class Identity(NamedTuple):

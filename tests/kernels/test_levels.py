@@ -53,3 +53,17 @@ def test_tiles_match_single_columns(rng, method, dtype, rules, order, positions_
     assert 0.3 < np.isfinite(tiled).mean() < 0.95
     expected = reference.interpolate(values, [positions], [2], [nodes], method, **rules)
     assert_to_rounding(tiled, expected, scale=max(1, np.nanmax(abs(expected))))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_columns_end_where_shared_nodes_do(rng, dtype):
+    """With ends of any size, and cells so narrow that they limit the rounding."""
+    limits, values = np.finfo(dtype), np.array([0, 1], dtype)
+    for exponent in np.linspace(limits.minexp + 2 * limits.nmant, limits.maxexp - 3, 200):
+        start = np.array(rng.choice([-1, 1]) * rng.choice([1, 1.3]) * 2.0 ** int(exponent), dtype)
+        step = np.spacing(abs(start))
+        nodes = (start + np.array([0, rng.integers(-300, 300) | 1]) * step).astype(dtype)
+        positions = (nodes + np.arange(-6, 7)[:, None] * (step / 2)).astype(dtype).ravel()
+        shared = gpubatch.approx1(values[None], positions, nodes=nodes)
+        own = gpubatch.approx1(np.tile(values, (2, 1)), positions, nodes=np.tile(nodes, (2, 1)))
+        assert_same_bits(own[:1], shared)

@@ -228,7 +228,7 @@ def test_the_version_of_the_arithmetic_follows_its_bits():
     for method in ("nearest", "lower", "linear", "cosine", "cubic", "pchip", "conservative"):
         for given in (nodes, nodes + np.arange(4)[:, None] / 64):
             digest.update(gpubatch.approx1(values, positions, nodes=given, method=method).tobytes())
-    assert digest.hexdigest()[:12] == {2: "dd93139f04d9"}[identity.ARITHMETIC]
+    assert digest.hexdigest()[:12] == {3: "dd93139f04d9"}[identity.ARITHMETIC]
 
 
 def test_a_torn_page_of_the_record_costs_only_work(disk):
