@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gpubatch.api.arrays import is_lazy
@@ -157,7 +158,8 @@ def _rules(count: int, **given: Any) -> tuple[Rules, ...]:
 
 def _plain(number: Any) -> Any:
     """An array of no dimensions can change, and prints rounded, so it cannot name a route."""
-    return number.item() if getattr(number, "ndim", None) == 0 else number
+    is_boxed = getattr(number, "ndim", None) == 0 and not np.ma.is_masked(number)
+    return number.item() if is_boxed else number
 
 
 def _for_each_axis(count: int, **given: Any) -> list[Sequence[Any]]:

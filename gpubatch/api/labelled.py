@@ -46,7 +46,9 @@ def interp(
     if isinstance(data, xr.DataArray):
         is_usable = isinstance(data.name, str) and data.name not in (*data.coords, *data.dims)
         name = data.name if is_usable else LONE_ARRAY
-    source = data.to_dataset(name=name) if isinstance(data, xr.DataArray) else data
+    source: xr.Dataset = data.to_dataset(name=name) if isinstance(data, xr.DataArray) else data
+    if unnamed := [x for x in (*source.variables, *source.dims) if not isinstance(x, str)]:
+        raise TypeError(f"variables and dimensions must be named by text; rename {unnamed[0]!r}")
     given: dict[str, Dataset] = {}
     methods = method.values() if isinstance(method, Mapping) else [method]
     has_cells = any(averages(str(x).lower()) for x in methods)
@@ -95,7 +97,9 @@ def _indexed(labels: dict[str, Any], source: xr.Dataset, unchanged: set[str]) ->
     indexes: dict[Hashable, xr.Index] = {}
     for index, covered in source.xindexes.group_by_index():
         if unchanged.issuperset(covered):
-            indexes |= dict.fromkeys(covered, index)
+            own = index.copy(deep=True)  # pandas lets an index be renamed in place
+            labels |= own.create_variables(covered)
+            indexes |= dict.fromkeys(covered, own)
     for name, x in labels.items():
         if x.dims == (name,) and name not in indexes:
             indexes[name] = PandasIndex.from_variables({name: x}, options={})

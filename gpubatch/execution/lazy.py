@@ -47,7 +47,7 @@ def array_of(field: Field) -> Any:
 
     dtype = field.interpolation.dtype
     if 0 in field.shape:
-        return da.empty(field.shape, dtype=dtype)
+        return da.empty(field.shape, dtype=dtype, chunks=-1)
     plan = replace(_plan_of(field), fields=(_without_graphs(field),))
     # Unique, not derived from the inputs: hashing positions would cost more than it could save.
     name = f"interpolate-{secrets.token_hex(16)}"

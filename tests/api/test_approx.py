@@ -197,3 +197,8 @@ def test_a_result_is_in_the_memory_order_of_its_values(rng, order, axes):
     assert_same_bits(bare, gpubatch.approx1(plain.values, [0.5, 1], axis=1))
     assert bare.transpose(order).flags.c_contiguous
     assert labelled.values.transpose(order).flags.c_contiguous
+
+
+def test_a_masked_rule_is_not_taken_for_zero():
+    with pytest.raises(TypeError, match="off_grid"):
+        gpubatch.approx1([1.0, 2], [5.0], off_grid=np.ma.masked)

@@ -86,3 +86,8 @@ def test_lazy_masks_and_times():
     days = np.datetime64("2020-01-01") + np.arange(4)
     at = da.from_array(days[[0, 2]] + np.timedelta64(12, "h"))
     assert_same_bits(gpubatch.approx1(values, at, nodes=days).compute(), np.array([np.nan, 4]))
+
+
+def test_an_empty_result_with_a_long_axis():
+    result = gpubatch.approx1(da.zeros((3, 0, 3), chunks=-1), np.linspace(0, 2, 600))
+    assert result.compute().shape == (3, 0, 600)

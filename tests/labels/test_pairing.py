@@ -122,3 +122,11 @@ def test_interp_keeps_indexes_and_shares_no_attributes():
     for name in ("t", "name", "w"):
         result[name].attrs["new"] = 1
         assert not data[name].attrs
+    result.indexes["t"].name = "renamed"
+    assert data.indexes["t"].name == "t"
+
+
+def test_interp_refuses_names_that_are_not_text():
+    data = xr.DataArray([0.0, 1], {"x": [0, 1], 5: ("x", [2, 3])}, "x")
+    with pytest.raises(TypeError, match="rename 5"):
+        gpubatch.interp(data, {"x": [0.5]})
