@@ -25,6 +25,7 @@ class Collector(SchedulerPlugin):
         self._names: dict[str, str] = {}  # of workers, by address
         self._admissions: dict[str, dict[str, tuple[str, str | None]]] = {}
         self._written: dict[str, dict[str, Any]] = {}  # until each job's driver takes them
+        self._last_taken: dict[str, dict[str, Any]] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -50,14 +51,16 @@ class Collector(SchedulerPlugin):
             self._owners.pop(job_id, None)
             self._admissions.pop(job_id, None)
             self._written.pop(job_id, None)
+            self._last_taken.pop(job_id, None)
             self._jobs[job_id].end()
             return self._jobs[job_id].as_dict()
 
-    def take_written(self, job_id: str) -> dict[str, Any]:
-        """The chunks that workers have finished since the last call."""
+    def take_written(self, job_id: str, *, again: bool = False) -> dict[str, Any]:
+        """The chunks that workers have finished since the last call, or `again` the one before."""
         with self._lock:
             written, self._written[job_id] = self._written[job_id], {}
-            return written
+            last, self._last_taken[job_id] = self._last_taken.get(job_id, {}), written
+            return last | written if again else written
 
     def clear(self) -> None:
         """Forget finished jobs, and the timings of running ones."""
@@ -104,10 +107,10 @@ class Collector(SchedulerPlugin):
                     scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, job_id)
 
 
-def ask_collector(client: Client, method: str, *arguments: Any) -> Any:
+def ask_collector(client: Client, method: str, *arguments: Any, **options: Any) -> Any:
     """Call a method of the collector on the client's scheduler."""
-    return client.run_on_scheduler(_call, method, *arguments)
+    return client.run_on_scheduler(_call, method, *arguments, **options)
 
 
-def _call(method: str, *arguments: Any, dask_scheduler: Any) -> Any:
-    return getattr(dask_scheduler.plugins[NAME], method)(*arguments)
+def _call(method: str, *arguments: Any, dask_scheduler: Any, **options: Any) -> Any:
+    return getattr(dask_scheduler.plugins[NAME], method)(*arguments, **options)

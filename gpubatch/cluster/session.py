@@ -108,7 +108,8 @@ class Session:
             finally:
                 with suppress(Exception):  # the first failure is the one to report
                     client.unregister_worker_plugin(job_id)
-                    keep(ask_collector(client, "take_written", job_id))
+                with suppress(Exception):  # an interrupt may have cut the last answer off
+                    keep(ask_collector(client, "take_written", job_id, again=True))
             return {**ask_collector(client, "end", job_id), "refused_workers": self._refused}
         except OSError as error:
             raise JobFailedError(f"lost the scheduler: {error}") from error

@@ -13,12 +13,15 @@ import numpy as np
 import psutil
 import pytest
 import xarray as xr
+from distributed import Client
 
 import gpubatch
+from gpubatch.cluster import session
 from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.storage import claims, retries
 from gpubatch.storage.objects import Files, Objects
 from gpubatch.storage.places import Place
+from gpubatch.storage.record import Record
 from tests.cluster.slurm import wait_until
 from tests.helpers import assert_same_bits, command, job_for, load, save, write_job
 from tests.resume.conftest import TIMES
@@ -223,6 +226,33 @@ def test_a_signal_stops_a_stuck_run_and_says_how_to_resume(tmp_path, stalled, se
     wait_until(lambda: not any(map(is_alive, family)))
     assert gpubatch.run(job)["blocks"]["reused"] >= 19
     assert_whole(tmp_path)
+
+
+@pytest.mark.parametrize("loses_a_worker", [False, True])
+def test_an_interrupt_keeps_chunks_whose_news_was_on_its_way(disk, monkeypatch, loses_a_worker):
+    heard, ask, unregister = [], session.ask_collector, Client.unregister_worker_plugin
+
+    def interrupted(client, method, *arguments, **options):
+        answer = ask(client, method, *arguments, **options)
+        if method == "take_written" and answer and not heard:
+            heard.extend(answer)
+            raise KeyboardInterrupt
+        return answer
+
+    def unanswered(client, name):
+        unregister(client, name)
+        raise ConnectionResetError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "ask_collector", interrupted)
+        if loses_a_worker:
+            patch.setattr(Client, "unregister_worker_plugin", unanswered)
+        with pytest.raises(KeyboardInterrupt):
+            disk.run()
+    record = Record.find(disk.output, ["t"])
+    record.load()
+    assert heard
+    assert set(heard) <= set(record.entries)
 
 
 def test_a_killed_run_is_taken_over_at_once_but_not_before(tmp_path, stalled):
