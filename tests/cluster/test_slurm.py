@@ -137,7 +137,7 @@ def test_a_queued_driver_that_is_ended_is_resumed_by_submitting_again(slurm, fol
     first = json.loads(gpubatch_cli("submit", job, "--json", "--overwrite").stdout)
     wait_until(lambda: len(list(folder.glob("out.zarr/v/.gpubatch/chunks-*"))) > 3, 200)
     subprocess.run(["scancel", first["job_id"]], check=True)  # the signals of a wall time
-    wait_until(lambda: not jobs(), 100)
+    wait_until(lambda: not jobs("PENDING,RUNNING,COMPLETING"), 100)  # it tidies up in the last
     assert "again to resume" in Path(first["log"]).read_text()
 
     second = json.loads(gpubatch_cli("submit", job, "--json", "--overwrite").stdout)
