@@ -29,23 +29,25 @@ lint: $(VENV)/can-test
 	$(BIN)/lint-imports
 
 # With WHEELS=folder, nothing is downloaded: the wheels go beside what $(PYTHON) already has.
+# REHEARSE=1 is for the stand-in; see .ci/gpu-check.
 ifdef WHEELS
 gpu-check:
 	rm -rf .gpu-check
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --target .gpu-check $(WHEELS)/*.whl
 	PYTHONPATH="$$PYTHONPATH$${PYTHONPATH:+:}$(CURDIR):$(CURDIR)/.gpu-check" \
-		$(PYTHON) benchmarks/gpu_check.py $(REPORT)
+		$(PYTHON) benchmarks/gpu_check.py $(if $(REHEARSE),--rehearse) $(REPORT)
 else
 gpu-check: $(VENV)/can-test
-	$(BIN)/python benchmarks/gpu_check.py $(REPORT)
+	$(BIN)/python benchmarks/gpu_check.py $(if $(REHEARSE),--rehearse) $(REPORT)
 endif
 
-# For an offline x86-64 Linux image with Python $(WHEELS_PYTHON).
+# For an offline $(WHEELS_ARCH) Linux image with Python $(WHEELS_PYTHON).
 WHEELS_PYTHON ?= 3.12
+WHEELS_ARCH ?= x86_64
 gpu-wheels: $(BIN)/python
 	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: \
 		--python-version $(WHEELS_PYTHON) \
-		$(foreach glibc,2014 _2_17 _2_27 _2_28,--platform manylinux$(glibc)_x86_64) \
+		$(foreach glibc,2014 _2_17 _2_27 _2_28,--platform manylinux$(glibc)_$(WHEELS_ARCH)) \
 		--constraint constraints.txt --requirement benchmarks/gpu-wheels.txt \
 		--dest $(or $(WHEELS),wheels)
 

@@ -1,9 +1,11 @@
 """Run the GPU tests, a whole job on dask-cuda and the GPU timings, and write one report.
 
-python benchmarks/gpu_check.py [REPORT.md]
+python benchmarks/gpu_check.py [--rehearse] [REPORT.md]
 """
 
+import argparse
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -15,15 +17,40 @@ from gpubatch.cluster.hardware import visible_gpus
 
 ROOT = Path(__file__).resolve().parents[1]
 SCOREBOARD = "-m benchmarks.scoreboard --device cuda"
-# Each step's title, its share of the eight minutes, and Python's arguments.
-STEPS = [
-    ("Devices", 20, "-m gpubatch doctor"),
-    ("Tests", 200, "-m pytest -m gpu --quiet --tb=short --numprocesses=auto --maxprocesses=8"),
-    ("Kernels", 90, f"{SCOREBOARD} kernels"),
-    # One job only: each run on a GPU starts new worker processes.
-    ("A whole job", 120, f"{SCOREBOARD} jobs --only regrid --rounds 2"),
-    ("Its stages", 50, "benchmarks/whole_job.py --device cuda --fields 256"),
-]
+# A test gets the mark in writing, or from the `approx` fixture.
+MARKED = re.compile(r"mark\.gpu\b|def \w+\([^)]*\bapprox\b")
+# One for each way to the GPU: NVRTC, a kernel, the command line and dask-cuda.
+HANDFUL = (
+    "(compiles_cleanly and pchip-f4 and sm_90) or a_worked_example or smoke_set"
+    " or shipped_job or a_job_on_dask_cuda"
+)
+REHEARSAL = "**A rehearsal on a stand-in, not a GPU. Its times mean nothing.**"
+REHEARSAL_LIMIT = 300  # for each step: only a hang should reach it
+
+
+def gpu_modules() -> list[str]:
+    """Some other modules import what a GPU image lacks. .ci/gpu-check fails if one is missed."""
+    modules = sorted((ROOT / "tests").rglob("test_*.py"))
+    return [str(x.relative_to(ROOT)) for x in modules if MARKED.search(x.read_text("utf-8"))]
+
+
+def steps(rehearse: bool) -> list[tuple[str, int, str]]:
+    """Each one's title, its share of the eight minutes, and Python's arguments."""
+    pytest = f"-m pytest {shlex.join(gpu_modules())} -m gpu --quiet --tb=short"
+    tiny = "--tiny --rounds 1 --no-gpu-peers"
+    # The last of each is added in a rehearsal, and overrides what is before it.
+    table = [
+        ("Devices", 20, "-m gpubatch doctor", ""),
+        ("Tests", 200, f"{pytest} --numprocesses=auto --maxprocesses=8", f"-k '{HANDFUL}'"),
+        ("Kernels", 90, f"{SCOREBOARD} kernels", tiny),
+        # One job only: each run on a GPU starts new worker processes.
+        ("A whole job", 120, f"{SCOREBOARD} jobs --only regrid --rounds 2", tiny),
+        ("Its stages", 50, "benchmarks/whole_job.py --device cuda --fields 256", "--tiny"),
+    ]
+    if not rehearse:
+        return [(title, limit, arguments) for title, limit, arguments, _ in table]
+    table.insert(1, ("Collecting every GPU test", 0, pytest, "--collect-only"))
+    return [(title, REHEARSAL_LIMIT, f"{arguments} {more}") for title, _, arguments, more in table]
 
 
 def run_step(arguments: str, limit: int) -> tuple[str, str]:
@@ -46,11 +73,14 @@ def run_step(arguments: str, limit: int) -> tuple[str, str]:
     return "failed" if step.returncode else "passed", printed
 
 
-def main(report: Path) -> int:
+def main(report: Path, rehearse: bool) -> int:
     if not visible_gpus():
         sys.exit("gpu-check needs a GPU, and nvidia-smi shows none. `make test` needs none.")
     sections, failures = [f"# GPU check\n\n{subprocess.getoutput('nvidia-smi -L')}\n"], 0
-    for title, limit, arguments in STEPS:
+    if rehearse:
+        print(REHEARSAL, flush=True)
+        sections.insert(0, f"{REHEARSAL}\n")
+    for title, limit, arguments in steps(rehearse):
         began = time.monotonic()
         verdict, printed = run_step(arguments, limit)
         heading = f"{title}: {verdict} ({time.monotonic() - began:.0f} s)"
@@ -63,4 +93,7 @@ def main(report: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1] if sys.argv[1:] else "gpu-report.md")))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("report", nargs="?", type=Path, default="gpu-report.md")
+    parser.add_argument("--rehearse", action="store_true", help="tiny, for the stand-in")
+    sys.exit(main(**vars(parser.parse_args())))

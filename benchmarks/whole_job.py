@@ -1,6 +1,6 @@
 """Time a regrid from Zarr to Zarr on each device, and what collecting its timings costs.
 
-python benchmarks/whole_job.py [--fields 512] [--device cpu cuda]
+python benchmarks/whole_job.py [--fields 512] [--device cpu cuda] [--tiny]
 """
 
 import argparse
@@ -56,15 +56,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fields", type=int, default=512)
     parser.add_argument("--device", nargs="+", default=["cpu"])
+    parser.add_argument("--tiny", action="store_true", help="check that it all runs, once")
     arguments = parser.parse_args()
+    work, rounds = regrid(arguments.tiny), 1 if arguments.tiny else 3
     with tempfile.TemporaryDirectory() as folder:
-        write_input(Path(folder, "in.zarr"), arguments.fields)
+        work.write(Path(folder, "in.zarr"), arguments.fields // work.chunk[0])
         for device in arguments.device:
             paths = {"input": {"path": f"{folder}/in.zarr"}, "output": {"path": f"{folder}/out"}}
-            job = {**paths, "axes": AXES, "cluster": {"device": device}}
-            summary = min(
-                (gpubatch.run(job, overwrite=True) for _ in range(3)), key=lambda x: x["seconds"]
-            )
+            job = {**paths, "axes": work.axes, "cluster": {"device": device}}
+            runs = [gpubatch.run(job, overwrite=True) for _ in range(rounds)]
+            summary = min(runs, key=lambda x: x["seconds"])
             laps = summary["all_workers"]
             moved = laps["read"]["bytes"] + laps["write"]["bytes"]
             print(f"{device}: {duration(summary['seconds'])}, {rate(moved / summary['seconds'])}")

@@ -30,6 +30,7 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("--folder", type=Path, help="where inputs are kept for next time; temporary by default")
     add("--device", choices=PARTS, default="cpu")
     add("--no-usual", dest="usual", action="store_false", help="leave out the slow usual tool")
+    add("--no-gpu-peers", dest="gpu_peers", action="store_false", help="they need real CUDA")
     arguments = parser.parse_intermixed_args(words)
     known = PARTS[arguments.device]
     arguments.parts = arguments.parts or known

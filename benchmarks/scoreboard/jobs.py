@@ -38,7 +38,9 @@ def _gpubatch(device: str, work: Workload, source: Path, target: Path) -> None:
 
 def _rivals(settings: Settings, result: Array) -> dict[str, Side]:
     if settings.device == "cuda":
-        sides = {"CPU run": partial(_gpubatch, "cpu"), "cupyx": partial(store, with_cupyx)}
+        sides = {"CPU run": partial(_gpubatch, "cpu")}
+        if settings.gpu_peers:
+            sides["cupyx"] = partial(store, with_cupyx)
     else:
         sides = {USUAL: partial(store, usual)} if settings.usual else {}
         sides["expert"] = partial(store, expert)

@@ -78,9 +78,10 @@ def _bind(case: Case, problem: Problem) -> tuple[Callable[..., Any], int]:
 
 
 def _against_peers(name: str, case: Case, settings: Settings) -> Row:
-    problem, names = make_problem(case), PEERS[case.device]
+    problem = make_problem(case)
+    names = PEERS[case.device] if case.device == "cpu" or settings.gpu_peers else ()
     call, nbytes = _bind(case, problem)
-    peers = {x: peer for x, peer in peers_of(case, problem) if x in names}
+    peers = {x: peer for x, peer in peers_of(case, problem) if x in names} if names else {}
     ours = partial(call, threads=1)
     out = on_host(ours(), "out")
     # The libraries' cubics are other formulas.

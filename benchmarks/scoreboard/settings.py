@@ -13,6 +13,7 @@ class Settings(NamedTuple):
     rounds: int
     device: str
     usual: bool
+    gpu_peers: bool
 
     def wants(self, name: str) -> bool:
         return bool(self.only.search(name))
