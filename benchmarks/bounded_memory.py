@@ -19,8 +19,8 @@ from whole_job import AXES, FIELD, write_input
 
 import gpubatch
 from gpubatch.cluster.session import expected_resources
-from gpubatch.job.loading import load_job
-from gpubatch.preparation import describe_plan
+from gpubatch.config.loading import load_job
+from gpubatch.jobs.prepare import describe_plan
 
 
 def job_in(folder: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpubatch
-from gpubatch.kernels.indexing import generate_offset, generate_subscripts
+from gpubatch.formulas.indexing import generate_offset, generate_subscripts
 
 Integers = NDArray[np.int64]
 SHAPES = [(10**6,), (1000, 1000), (100, 100, 100), (10, 100, 10, 100), (10, 10, 10, 10, 100)]

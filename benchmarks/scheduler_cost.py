@@ -20,16 +20,16 @@ import dask
 import zarr
 from distributed import Client, LocalCluster, Security, Worker, WorkerPlugin
 
+from gpubatch.cf.contents import resolve_contents
+from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.cluster.cluster_backend import DASK_CONFIG
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.feeding import run_waves, wave_size
 from gpubatch.cluster.queues.scripts import DEFAULT_THREADS, queue_resources
-from gpubatch.cluster.site import DASK_CONFIG
-from gpubatch.execution.graph import waves
+from gpubatch.config.cluster_schema import Cluster
+from gpubatch.config.loading import load_job
 from gpubatch.execution.plan import Plan, plan_fields, workload_of
-from gpubatch.job.cluster import Cluster
-from gpubatch.job.loading import load_job
-from gpubatch.labels.contents import resolve_contents
-from gpubatch.labels.variable import Dataset, Variable
+from gpubatch.execution.waves import waves
 from gpubatch.timing.stopwatch import STAGES
 
 JOB_ID = "0" * 32

@@ -30,9 +30,9 @@ def report_blocks(count: int) -> None:
     watch, worker = Stopwatch(), get_worker()
     for _ in range(count):
         for stage in STAGES:
-            with watch.lap(stage, 1):
+            with watch.measure(stage, 1):
                 pass
-        laps = [tuple(lap) for lap in watch.collect()]
+        laps = [tuple(timing) for timing in watch.collect()]
         worker.log_event(TIMINGS_TOPIC, {"job": "a", "name": "0", "device": "cpu", "laps": laps})
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpubatch.api.approx import approx1, approx2, approx3
-    from gpubatch.api.jobs import run
+    from gpubatch.api.job_functions import run
     from gpubatch.api.labelled import interp
     from gpubatch.timing.repeat import timeit
 
@@ -17,7 +17,7 @@ _HOMES = {
     "approx2": "api.approx",
     "approx3": "api.approx",
     "interp": "api.labelled",
-    "run": "api.jobs",
+    "run": "api.job_functions",
     "timeit": "timing.repeat",
 }
 

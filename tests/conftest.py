@@ -41,7 +41,7 @@ def cupy_module():
 @pytest.fixture
 def standin_cupy(cupy_module, monkeypatch):
     """CuPy on the stand-in, even where there is a GPU."""
-    from gpubatch.kernels.cuda import launch
+    from gpubatch.backends.cuda import launch
 
     install(monkeypatch.setattr)
     launch._compiled.cache_clear()

@@ -10,8 +10,8 @@ import pytest
 import xarray as xr
 import yaml
 
-from gpubatch.cluster.local import LocalSite
-from gpubatch.job.cluster import Cluster
+from gpubatch.cluster.local import LocalBackend
+from gpubatch.config.cluster_schema import Cluster
 
 ROOT = Path(__file__).parents[1]
 METHODS = ["nearest", "lower", "linear", "cosine", "cubic"]
@@ -61,7 +61,7 @@ def gpubatch_cli(*arguments, **options):
 @contextmanager
 def local_client(**settings):
     with ExitStack() as stack:
-        yield LocalSite(Cluster(device="cpu", **settings), stack).connect(None, [])
+        yield LocalBackend(Cluster(device="cpu", **settings), stack).connect(None, [])
 
 
 def climate(times=6):

@@ -10,11 +10,11 @@ import pytest
 import xarray as xr
 
 import gpubatch
-from gpubatch.job.loading import load_job
-from gpubatch.job.schema import Job
+from gpubatch.config.loading import load_job
+from gpubatch.config.schema import Job
 from tests.cli.test_run import invoke
+from tests.config.test_json_schema import complaints, completed
 from tests.helpers import ROOT, load, save
-from tests.job.test_json_schema import complaints, completed
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "workflows/README.md"])
 # The other pages' commands need a queue, have placeholders, or take minutes.

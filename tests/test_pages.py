@@ -15,10 +15,10 @@ from prometheus_client.parser import text_string_to_metric_families
 import gpubatch
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.session import Observer
+from gpubatch.config.loading import load_job
 from gpubatch.errors import JobRefusedError
 from gpubatch.execution.worker import TIMINGS_TOPIC
-from gpubatch.job.loading import load_job
-from gpubatch.runner import run_job
+from gpubatch.jobs.run import run_job
 from tests.cluster.test_collector import event
 from tests.helpers import climate, job_for, local_client, skip_without_tool
 

@@ -8,8 +8,8 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 
 import gpubatch
+from gpubatch import reference
 from gpubatch.errors import JobFailedError, JobRefusedError
-from gpubatch.kernels import reference
 from tests.helpers import (
     METHODS,
     assert_same_bits,

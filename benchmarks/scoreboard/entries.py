@@ -10,7 +10,7 @@ import xarray as xr
 
 import gpubatch
 from gpubatch.bench.problems import Array
-from gpubatch.kernels.methods import result_type
+from gpubatch.formulas.methods import result_type
 
 from .slow_store import slow_url
 from .stores import codec, remove

@@ -12,7 +12,7 @@ from dask.system import CPU_COUNT
 from scipy.interpolate import interp1d
 
 import gpubatch
-from gpubatch.api.arrays import on_host
+from gpubatch.api.arguments import on_host
 from gpubatch.bench.cases import Case, expand
 from gpubatch.bench.harness import copy_bandwidth
 from gpubatch.bench.peers import agrees, peers_of

@@ -8,7 +8,7 @@ import xarray as xr
 from zarr.codecs import TransposeCodec
 
 from gpubatch.bench.problems import Array
-from gpubatch.kernels.methods import Method
+from gpubatch.formulas.methods import Method
 
 from .stores import codec, kept, smooth
 

@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpubatch.api.arrays import is_lazy
+from gpubatch.api.arguments import is_lazy
 from gpubatch.api.eager import Request, interpolate_now
 from gpubatch.errors import suggest
-from gpubatch.kernels.methods import Method
-from gpubatch.kernels.ruler import Rules
+from gpubatch.formulas.methods import Method
+from gpubatch.operators.axis_table import Rules
 
 OffGrid: TypeAlias = complex | Literal["clamp", "extrapolate", "error"]
 Scale: TypeAlias = Literal["linear", "log"]

@@ -8,16 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpubatch.api.arrays import as_array, is_aligned, is_cupy, on_host, readable, times_as_numbers
-from gpubatch.kernels import survey
-from gpubatch.kernels.cells import Cells, check_grid
-from gpubatch.kernels.cpu.launch import CpuKernel
-from gpubatch.kernels.cpu.threads import threads_for
-from gpubatch.kernels.geometry import Shape, arrange, laid_out_like, with_columns
-from gpubatch.kernels.interpolation import Call, Interpolation
-from gpubatch.kernels.methods import DType, averages, result_type
-from gpubatch.kernels.ruler import AxisSpec, Ruler, Rules
-from gpubatch.kernels.windows import is_in_stored_order, stretches
+from gpubatch.api.arguments import (
+    as_array,
+    is_aligned,
+    is_cupy,
+    on_host,
+    readable,
+    times_as_numbers,
+)
+from gpubatch.arrays.geometry import Shape, arrange, laid_out_like, with_columns
+from gpubatch.backends.cpu.cpu_backend import CpuKernel
+from gpubatch.backends.cpu.threads import threads_for
+from gpubatch.formulas.methods import DType, averages, result_type
+from gpubatch.operators import missing as survey
+from gpubatch.operators.along_axes import Call, Interpolation
+from gpubatch.operators.axis_table import AxisSpec, AxisTable, Rules
+from gpubatch.operators.cells import Cells, check_grid
+from gpubatch.operators.slice_maps import is_in_stored_order, stretches
 
 _MOST_ROUTES = 64
 _SHORT_COLUMN = 1024
@@ -41,7 +48,7 @@ class _Route(NamedTuple):
     kernel: Any
     axes: list[tuple[int, Any, Shape]]  # in the kernel's order: number, and positions' type, shape
     out_shape: Shape
-    unrolled: list[tuple[int, Ruler]]
+    unrolled: list[tuple[int, AxisTable]]
 
 
 _routes: dict[Hashable, _Route] = {}
@@ -89,8 +96,8 @@ def _interpolate(library: Any, request: Request, out: Any, threads: int | None) 
 
     read = [values, *aligned] if columns is None else [values, *aligned, columns]
     direct = out is not None and _takes_result(out, library, out_shape, work.dtype, read)
-    for axis, ruler in unrolled:
-        values = _unrolled(library, values, axis, ruler)
+    for axis, table in unrolled:
+        values = _unrolled(library, values, axis, table)
     result = out
     if not direct:
         result = laid_out_like(library.empty(out_shape, work.dtype), values, work.geometry)
@@ -161,16 +168,16 @@ def _find_route(
     work = Interpolation(geometry, specs, request.method, dtype, skips=request.skips)
     kernel_class: Any = CpuKernel
     if library is not np:
-        from gpubatch.kernels.cuda.launch import CudaKernel
+        from gpubatch.backends.cuda.launch import CudaKernel
 
         kernel_class = CudaKernel
-    rulers = zip(geometry.axes, work.rulers, strict=True)
+    tables = zip(geometry.axes, work.tables, strict=True)
     return _Route(
         work,
         kernel_class(work),
         [(k, np.dtype(x.position), shapes[k]) for k, x in zip(order, work.locators, strict=True)],
         out_shape,
-        [(axis, ruler) for axis, ruler in rulers if not is_in_stored_order(ruler)],
+        [(axis, table) for axis, table in tables if not is_in_stored_order(table)],
     )
 
 
@@ -189,14 +196,14 @@ def _check_positions(
         )
 
 
-def _unrolled(library: Any, values: Any, axis: int, ruler: Ruler) -> Any:
+def _unrolled(library: Any, values: Any, axis: int, table: AxisTable) -> Any:
     """A copy with a periodic axis in its ruler's order."""
     shape, lead = (
-        (*values.shape[:axis], ruler.size, *values.shape[axis + 1 :]),
+        (*values.shape[:axis], table.size, *values.shape[axis + 1 :]),
         (slice(None),) * axis,
     )
     line = library.empty(shape, values.dtype, "F" if values.flags.f_contiguous else "C")
-    for stored, local in stretches(ruler, 0, ruler.size):
+    for stored, local in stretches(table, 0, table.size):
         line[(*lead, local)] = values[(*lead, stored)]
     return line
 

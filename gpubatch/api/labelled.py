@@ -10,17 +10,17 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from gpubatch.api.lazy import as_lazy_or_numpy
-from gpubatch.execution.lazy import array_of, check_known_positions
-from gpubatch.job.loading import validate
-from gpubatch.job.schema import Operation, Stored
-from gpubatch.kernels.methods import averages
-from gpubatch.labels import times
-from gpubatch.labels.arrays import whole
-from gpubatch.labels.contents import resolve_contents
-from gpubatch.labels.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
-from gpubatch.labels.variable import LONE_ARRAY, Dataset, Variable
-from gpubatch.storage.inputs import open_dataset
-from gpubatch.storage.places import Place
+from gpubatch.arrays.regions import whole
+from gpubatch.cf import times
+from gpubatch.cf.contents import resolve_contents
+from gpubatch.cf.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
+from gpubatch.config.loading import validate
+from gpubatch.config.schema import Operation, Stored
+from gpubatch.execution.array import array_of, check_known_positions
+from gpubatch.formulas.methods import averages
+from gpubatch.io.inputs.formats import open_dataset
+from gpubatch.io.location import Location
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
@@ -61,7 +61,7 @@ def interp(
 
     def opener(stored: Stored, key: str) -> Dataset:
         return given.get(stored.path) or open_dataset(
-            Place(stored.path, stored.storage_options), key
+            Location(stored.path, stored.storage_options), key
         )
 
     ours = _dataset_of(source)

@@ -5,15 +5,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from gpubatch.api.arrays import as_array, is_lazy, times_as_numbers
+from gpubatch.api.arguments import as_array, is_lazy, times_as_numbers
 from gpubatch.api.eager import Request
-from gpubatch.execution.lazy import array_of
-from gpubatch.kernels.geometry import arrange, with_columns
-from gpubatch.kernels.methods import floating_type
-from gpubatch.labels.axes import ResolvedAxis
-from gpubatch.labels.fields import resolve_field
-from gpubatch.labels.levels import Columns
-from gpubatch.labels.variable import Dataset, Variable, numbered_dims
+from gpubatch.arrays.geometry import arrange, with_columns
+from gpubatch.cf.axes import ResolvedAxis
+from gpubatch.cf.fields import resolve_field
+from gpubatch.cf.levels import Columns
+from gpubatch.cf.variable import Dataset, Variable, numbered_dims
+from gpubatch.execution.array import array_of
+from gpubatch.formulas.methods import floating_type
 
 
 def interpolate_later(request: Request) -> Any:

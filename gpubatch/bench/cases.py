@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from gpubatch.arrays.geometry import Shape
 from gpubatch.errors import JobRefusedError, suggest
-from gpubatch.kernels.geometry import Shape
-from gpubatch.kernels.methods import TAPS
+from gpubatch.formulas.methods import TAPS
 
 
 class Case(NamedTuple):

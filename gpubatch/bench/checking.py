@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpubatch import reference
 from gpubatch.bench.cases import Case
 from gpubatch.bench.problems import Array, Problem
-from gpubatch.kernels import reference
-from gpubatch.kernels.methods import copies_bits
+from gpubatch.formulas.methods import copies_bits
 
 POISON = -12345.0  # no case can give it
 _ULPS = 16  # at the size of the data, which lies between 1 and 2

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpubatch
-from gpubatch.api.arrays import on_host
+from gpubatch.api.arguments import on_host
 from gpubatch.bench.cases import Case
 from gpubatch.bench.checking import POISON, Check, check
 from gpubatch.bench.peers import agrees, peers_of
 from gpubatch.bench.problems import Array, Problem, laid_out, make_problem, memory_order
 from gpubatch.cluster.hardware import INSTALL_CUDA, visible_gpus
-from gpubatch.kernels.dialect import MAX_AXES
-from gpubatch.kernels.methods import averages, why_unsupported
+from gpubatch.formulas.dialect import MAX_AXES
+from gpubatch.formulas.methods import averages, why_unsupported
 from gpubatch.timing.repeat import timeit
 from gpubatch.timing.statistic import Statistic
 

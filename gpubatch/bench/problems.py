@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.bench.cases import Case
-from gpubatch.kernels.methods import averages
+from gpubatch.formulas.methods import averages
 
 Array = NDArray[Any]
 

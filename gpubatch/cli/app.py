@@ -10,7 +10,7 @@ from gpubatch.cli.bench import bench
 from gpubatch.cli.outcome import AsJson, print_json, reporting_errors
 
 if TYPE_CHECKING:
-    from gpubatch.job.schema import Job
+    from gpubatch.config.schema import Job
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -32,7 +32,7 @@ Report = Annotated[
 
 def _load(job_file: Path, settings: list[str] | None) -> "Job":
     """Before the slow imports, so that a mistake in the file is reported at once."""
-    from gpubatch.job.loading import load_job
+    from gpubatch.config.loading import load_job
 
     return load_job(job_file, settings or ())
 
@@ -76,7 +76,7 @@ def init(
     """Look at a data set, and write a job file for it."""
     with reporting_errors(as_json):
         from gpubatch.cli.started import print_started
-        from gpubatch.starter.creation import create_job
+        from gpubatch.jobs.init.creation import create_job
 
         started = create_job(source, job_file, options or ())
     (print_json if as_json else print_started)(started)
@@ -96,7 +96,7 @@ def run(
 
         from gpubatch.cli.progress import ProgressBar
         from gpubatch.cli.summary import print_summary
-        from gpubatch.runner import run_job
+        from gpubatch.jobs.run import run_job
 
         with ProgressBar() as progress:
             summary = run_job(job, progress, overwrite=overwrite, report=report)
@@ -111,7 +111,7 @@ def plan(job_file: JobFile, settings: Settings = None, as_json: AsJson = False) 
 
         from gpubatch.cli.summary import print_plan
         from gpubatch.cluster.session import expected_resources
-        from gpubatch.preparation import describe_plan
+        from gpubatch.jobs.prepare import describe_plan
 
         planned = describe_plan(job, expected_resources(job))
     (print_json if as_json else print_plan)(planned)
@@ -132,7 +132,7 @@ def verify(
         job = _load(job_file, settings)
 
         from gpubatch.cli.summary import print_verdict
-        from gpubatch.verification import verify_job
+        from gpubatch.jobs.verify import verify_job
 
         verdict = verify_job(job, samples=samples, seed=seed)
     (print_json if as_json else print_verdict)(verdict)
@@ -154,7 +154,7 @@ def submit(
         job = _load(job_file, settings)
 
         from gpubatch.cli.summary import print_submission
-        from gpubatch.submission import submit_job
+        from gpubatch.jobs.submit import submit_job
 
         submitted = submit_job(job, overwrite=overwrite, report=report, dry_run=dry_run)
     (print_json if as_json else print_submission)(submitted)
@@ -163,7 +163,7 @@ def submit(
 @app.command()
 def schema(_as_json: AsJson = False) -> None:
     """Print the JSON Schema of job files, for editors."""
-    from gpubatch.job.json_schema import job_schema
+    from gpubatch.config.json_schema import job_schema
 
     print_json(job_schema())
 

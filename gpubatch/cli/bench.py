@@ -67,7 +67,7 @@ def bench(
     with reporting_errors(form is Form.JSON):
         from gpubatch.bench.cases import OPTIONS
         from gpubatch.bench.harness import Settings
-        from gpubatch.bench.selection import run_cases, select_cases
+        from gpubatch.bench.running import run_cases, select_cases
         from gpubatch.cli.bench_output import print_results
 
         options = {name: given[name] for name in OPTIONS if given[name] is not None}

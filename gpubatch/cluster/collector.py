@@ -7,7 +7,7 @@ from distributed import Client, SchedulerPlugin
 
 from gpubatch.cluster import dashboard, metrics
 from gpubatch.execution.worker import ADMISSIONS_TOPIC, TIMINGS_TOPIC
-from gpubatch.timing.ledger import Ledger
+from gpubatch.timing.job_stats import JobStats
 
 NAME = "gpubatch-collector"
 FINISHED_JOBS_KEPT = 16
@@ -20,7 +20,7 @@ class Collector(SchedulerPlugin):
     idempotent = True
 
     def __init__(self) -> None:
-        self._jobs: dict[str, Ledger] = {}
+        self._jobs: dict[str, JobStats] = {}
         self._owners: dict[str, str] = {}  # each running job's client
         self._names: dict[str, str] = {}  # of workers, by address
         self._admissions: dict[str, dict[str, tuple[str, str | None]]] = {}
@@ -43,7 +43,7 @@ class Collector(SchedulerPlugin):
             finished = [key for key, job in self._jobs.items() if not job.running]
             for key in finished[:-FINISHED_JOBS_KEPT]:
                 del self._jobs[key]
-            self._jobs[job_id], self._owners[job_id] = Ledger(label, blocks), client
+            self._jobs[job_id], self._owners[job_id] = JobStats(label, blocks), client
             self._admissions[job_id], self._written[job_id] = {}, {}
 
     def end(self, job_id: str) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import gpubatch
+from gpubatch.backends.contract import CpuDevice, Device
 from gpubatch.cluster.hardware import cuda_advice, visible_gpus
-from gpubatch.execution.devices import CpuDevice, Device
-from gpubatch.execution.proof import prove
+from gpubatch.execution.self_test import prove
 
 _PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "dask-cuda", "dask-jobqueue")
 _CUPY_PACKAGES = ("cupy", "cupy-cuda12x", "cupy-cuda13x")
@@ -39,7 +39,7 @@ def _try_gpu(number: int, name: str) -> dict[str, Any]:
     def select() -> Device:
         import cupy
 
-        from gpubatch.execution.cuda import CudaDevice
+        from gpubatch.backends.cuda.cuda_backend import CudaDevice
 
         cupy.cuda.Device(number).use()
         return CudaDevice()

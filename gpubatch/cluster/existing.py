@@ -10,11 +10,11 @@ from typing import Any
 from distributed import Client, Security
 
 import gpubatch
+from gpubatch.cluster.cluster_backend import ClusterBackend, Roster, working
 from gpubatch.cluster.hardware import Resources
-from gpubatch.cluster.site import Roster, Site, working
+from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.execution.admission import Needs, device_memory_of, device_of, why_unfit
-from gpubatch.job.cluster import Cluster
 
 _CONNECT_SECONDS = 20
 _RETURN_SECONDS = 120
@@ -25,7 +25,7 @@ _MOST_NAMED = 5
 _ASK_VERSION = (pkgutil.resolve_name, "gpubatch:__version__")
 
 
-class ExistingSite(Site):
+class ExistingBackend(ClusterBackend):
     owns_workers = False
 
     def __init__(self, settings: Cluster, stack: ExitStack, waiting: Callable[[str], None]) -> None:
@@ -44,7 +44,7 @@ class ExistingSite(Site):
         self._refuse({address: _version_problem(x) for address, x in versions.items()})
         self._choose_workers(settings)
 
-    def connect(self, workshop: Path, needs: Needs) -> Client:
+    def connect(self, scratch_dir: Path, needs: Needs) -> Client:
         self._refuse(self._ask(why_unfit, self.device, needs))
         self._last_worked = time.monotonic()
         return self._client

@@ -9,7 +9,7 @@ from typing import Any
 from distributed import Client, KilledWorker
 
 from gpubatch.errors import JobFailedError
-from gpubatch.execution.graph import Wave
+from gpubatch.execution.waves import Wave
 
 _LONGEST_SILENCE = 0.5
 

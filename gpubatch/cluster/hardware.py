@@ -8,8 +8,8 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
+from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.cluster import Cluster
 from gpubatch.planning.workload import Limits
 
 logger = logging.getLogger(__name__)

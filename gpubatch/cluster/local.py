@@ -11,11 +11,18 @@ from typing import Any
 from distributed import Client, LocalCluster, Nanny, Security, Worker
 from distributed.comm import inproc
 
+from gpubatch.cluster.cluster_backend import (
+    LOOPBACK,
+    QUIET,
+    ClusterBackend,
+    Roster,
+    check_options,
+    working,
+)
 from gpubatch.cluster.hardware import local_resources, visible_gpus
-from gpubatch.cluster.site import LOOPBACK, QUIET, Roster, Site, check_options, working
+from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.admission import Needs
-from gpubatch.job.cluster import Cluster
 
 _WORKER_OPTIONS = ("local_directory", "death_timeout", "scheduler_port")
 # Options that would run code, open a port without TLS, or contradict the job's own keys.
@@ -37,7 +44,7 @@ class _PromptNanny(Nanny):
         super().__init__(*arguments, **options)
 
 
-class LocalSite(Site):
+class LocalBackend(ClusterBackend):
     def __init__(self, settings: Cluster, stack: ExitStack, *, is_remote: bool = False) -> None:
         super().__init__(stack)
         self._settings = settings
@@ -54,7 +61,7 @@ class LocalSite(Site):
             extra = [name for name in names if not _WITHHELD.fullmatch(name)]
         check_options(settings.options, {*_WORKER_OPTIONS, *extra})
 
-    def connect(self, workshop: Path, needs: Needs) -> Client:
+    def connect(self, scratch_dir: Path, needs: Needs) -> Client:
         options: dict[str, Any] = {
             # Blocks are sized to fit. Dask's own limit could only pause a worker, for good.
             "memory_limit": 0,

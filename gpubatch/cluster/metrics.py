@@ -48,8 +48,8 @@ class _Exporter(Collector):
                 gauge = GaugeMetricFamily(f"gpubatch_{kind}_{name}", meaning, labels=labels)
                 for key, worker, times in workers:
                     stages = {stage: times[stage] for stage in (*STAGES, COMPILE)}
-                    for lap, figures in (times["copies"] if kind == "copy" else stages).items():
-                        gauge.add_metric([key, worker, times["device"], lap], figures[field])
+                    for stage, figures in (times["copies"] if kind == "copy" else stages).items():
+                        gauge.add_metric([key, worker, times["device"], stage], figures[field])
                 yield gauge
 
 

@@ -9,19 +9,19 @@ from typing import Any
 
 from distributed import Client
 
+from gpubatch.cluster.cluster_backend import ClusterBackend, Member, working
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.dashboard import TAB
 from gpubatch.cluster.feeding import run_waves, wave_size
 from gpubatch.cluster.hardware import Resources, local_resources
-from gpubatch.cluster.site import Member, Site, working
+from gpubatch.config.cluster_schema import QUEUES
+from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.admission import NO_GPU, Needs
-from gpubatch.execution.blocks import Assignment
-from gpubatch.execution.graph import waves
 from gpubatch.execution.remainder import Flags
+from gpubatch.execution.waves import waves
 from gpubatch.execution.worker import JobPlugin
-from gpubatch.job.cluster import QUEUES
-from gpubatch.job.schema import Job
+from gpubatch.execution.writing import Assignment
 
 _TEND_SECONDS = 0.5
 _KEEP_SECONDS = 0.1
@@ -46,19 +46,19 @@ class Observer:
         pass
 
 
-def open_site(job: Job, stack: ExitStack, output: Path, observer: Observer) -> Site:
+def open_cluster(job: Job, stack: ExitStack, output: Path, observer: Observer) -> ClusterBackend:
     """Only a running scheduler is contacted; other clusters start when they are connected to."""
     if (settings := job.cluster).is_existing:
-        from gpubatch.cluster.existing import ExistingSite
+        from gpubatch.cluster.existing import ExistingBackend
 
-        return ExistingSite(settings, stack, observer.waiting)
+        return ExistingBackend(settings, stack, observer.waiting)
     if settings.kind in QUEUES:
-        from gpubatch.cluster.queues.workers import QueueSite
+        from gpubatch.cluster.queues.workers import QueueBackend
 
-        return QueueSite(settings, stack, output)
-    from gpubatch.cluster.local import LocalSite
+        return QueueBackend(settings, stack, output)
+    from gpubatch.cluster.local import LocalBackend
 
-    return LocalSite(settings, stack, is_remote=job.is_remote)
+    return LocalBackend(settings, stack, is_remote=job.is_remote)
 
 
 def expected_resources(job: Job) -> Resources:
@@ -73,8 +73,8 @@ def expected_resources(job: Job) -> Resources:
 
 
 class Session:
-    def __init__(self, site: Site, client: Client, observer: Observer) -> None:
-        self._site, self._client, self._observer = site, client, observer
+    def __init__(self, backend: ClusterBackend, client: Client, observer: Observer) -> None:
+        self._backend, self._client, self._observer = backend, client, observer
         self._job_id = secrets.token_hex(16)
         self._refused: dict[str, str] = {}
 
@@ -90,15 +90,17 @@ class Session:
 
         `begin` is called once a worker is fit, and `keep` with chunks as they are finished.
         """
-        site, client, job_id = self._site, self._client, self._job_id
+        backend, client, job_id = self._backend, self._client, self._job_id
         blocks = sum(int(flags.sum()) for _, flags in work)
         try:
             client.register_plugin(Collector())
             ask_collector(client, "begin", job_id, label, blocks, client.id)
             link = client.dashboard_link.removesuffix("status") + TAB
-            self._observer.started(site.resources, blocks, link)
+            self._observer.started(backend.resources, blocks, link)
             assignments = [assignment for assignment, _ in work]
-            plugin = JobPlugin(job_id, assignments, site.device, needs, dismiss=site.owns_workers)
+            plugin = JobPlugin(
+                job_id, assignments, backend.device, needs, dismiss=backend.owns_workers
+            )
             try:
                 client.register_plugin(plugin)
                 while blocks and not self._tend():
@@ -117,15 +119,15 @@ class Session:
     def _feed(
         self, work: Sequence[tuple[Assignment, Flags]], keep: Callable[[dict[str, Any]], None]
     ) -> None:
-        site, client, job_id = self._site, self._client, self._job_id
-        size = wave_size(site.resources.workers * site.resources.threads)
+        backend, client, job_id = self._backend, self._client, self._job_id
+        size = wave_size(backend.resources.workers * backend.resources.threads)
         all_waves = (
             wave
             for number, (assignment, flags) in enumerate(work)
             for wave in waves(job_id, number, assignment.plan, size, flags)
         )
         tended, kept = time.monotonic(), 0.0
-        for done in run_waves(client, all_waves, size, lambda: site.allowed_workers):
+        for done in run_waves(client, all_waves, size, lambda: backend.allowed_workers):
             if time.monotonic() - kept > _KEEP_SECONDS:
                 keep(ask_collector(client, "take_written", job_id))
                 kept = time.monotonic()
@@ -144,6 +146,6 @@ class Session:
             if member.problem and member.problem != NO_GPU and name not in self._refused:
                 self._refused[name] = member.problem
                 self._observer.refused(name, member.problem)
-        if awaited := self._site.tend(roster):
+        if awaited := self._backend.tend(roster):
             self._observer.waiting(awaited)
         return bool(working(roster))

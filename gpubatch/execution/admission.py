@@ -3,8 +3,8 @@
 import os
 from typing import Any, NamedTuple
 
-from gpubatch.execution.devices import CpuDevice, Device
-from gpubatch.execution.proof import prove
+from gpubatch.backends.contract import CpuDevice, Device
+from gpubatch.execution.self_test import prove
 
 NO_GPU = "it has no GPU"
 
@@ -27,7 +27,7 @@ def device_of(requested: str, dask_worker: Any) -> str:
 def open_device(kind: str) -> Device:
     if kind == "cpu":
         return CpuDevice()
-    from gpubatch.execution.cuda import CudaDevice
+    from gpubatch.backends.cuda.cuda_backend import CudaDevice
 
     return CudaDevice()
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.arrays.geometry import Shape
+from gpubatch.backends.contract import CpuDevice
+from gpubatch.cf.fields import Field
+from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.errors import JobRefusedError
 from gpubatch.execution.counting import probe_allowed
-from gpubatch.execution.devices import CpuDevice
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader
-from gpubatch.kernels import survey
-from gpubatch.kernels.geometry import Shape
-from gpubatch.labels.fields import Field
-from gpubatch.labels.times import NOT_A_TIME
+from gpubatch.operators import missing as survey
 from gpubatch.planning.blocks import block_region, grid_of
 
 _MOST_SAMPLED = 16  # slabs

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.cf.fields import Field
 from gpubatch.errors import JobFailedError
-from gpubatch.kernels import survey
-from gpubatch.kernels.survey import Missing
-from gpubatch.labels.fields import Field
+from gpubatch.operators import missing as survey
+from gpubatch.operators.missing import Missing
 from gpubatch.planning.blocks import Region, shape_of
 
 Array = NDArray[Any]

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from dask.utils import format_bytes
 
+from gpubatch.arrays.geometry import Shape
+from gpubatch.cf.fields import Field
+from gpubatch.cf.variable import Variable
+from gpubatch.config.schema import Output
 from gpubatch.errors import JobRefusedError, suggest
-from gpubatch.job.schema import Output
-from gpubatch.kernels.geometry import Shape
-from gpubatch.labels.fields import Field
-from gpubatch.labels.variable import Variable
 from gpubatch.planning import blocks
 from gpubatch.planning.blocks import Region
 from gpubatch.planning.workload import Extra, Limits, Workload
@@ -134,7 +134,7 @@ def workload_of(field: Field) -> Workload:
     stored_member = itemsize * math.prod(stored[axis.dim] for axis in field.axes)
     is_own = not all(map(field.is_shared, field.positions))
     expected = member if scaling or is_own else min(member, _SCATTERED_CHUNKS * stored_member)
-    stencil = member if field.columns else itemsize * math.prod(x.reach for x in work.rulers)
+    stencil = member if field.columns else itemsize * math.prod(x.reach for x in work.tables)
     if is_own and member <= blocks.MAX_CHUNK_INPUT_BYTES:
         scaling = []  # members differ, so together they may need all of it
         natural |= {dim: field.shape[field.dims.index(dim)] for dim in new_dims}

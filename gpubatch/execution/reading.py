@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.arrays.source import read_into
+from gpubatch.backends.contract import ThreadContext
+from gpubatch.cf.fields import Field
+from gpubatch.cf.variable import Variable
 from gpubatch.errors import GpubatchError, JobFailedError, StoreError
-from gpubatch.execution.devices import Lane
-from gpubatch.execution.windows import Window
-from gpubatch.labels.fields import Field
-from gpubatch.labels.variable import Variable
+from gpubatch.operators.windows import Window
 from gpubatch.planning.blocks import Region, shape_of
 from gpubatch.planning.workload import READ_GROUP_BYTES
-from gpubatch.storage.regions import read_into
 
 Array = NDArray[Any]
 
@@ -49,7 +49,9 @@ class Reader:
     `substitutes` stand in for the data of some variables, by the `id` of that data's variable.
     """
 
-    def __init__(self, lane: Lane, substitutes: Mapping[int, Variable] | None = None) -> None:
+    def __init__(
+        self, lane: ThreadContext, substitutes: Mapping[int, Variable] | None = None
+    ) -> None:
         self._lane, self._substitutes = lane, substitutes or {}
 
     def values(self, fields: Sequence[Field], region: Region, window: Window) -> Array:
@@ -99,7 +101,7 @@ class Reader:
         bounds = {name: read(f"bounds {name}", x) for name, x in columns.bounds.items()}
         if columns.formula is None and not bounds:
             return self._contiguous("nodes", terms["nodes"], field.interpolation.locators[0].column)
-        with self._lane.watch.lap("host_to_host"):
+        with self._lane.watch.measure("host_to_host"):
             nodes = columns.combine(terms)
             if bounds:
                 sides = [terms | {name: x[..., k] for name, x in bounds.items()} for k in (0, 1)]
@@ -113,7 +115,7 @@ class Reader:
         if array.flags.c_contiguous and dtype in (None, array.dtype) and not copy:
             return array
         ordered: Array = self._lane.host.take(use, array.shape, dtype or array.dtype)
-        with self._lane.watch.lap("host_to_host", ordered.nbytes):
+        with self._lane.watch.measure("host_to_host", ordered.nbytes):
             np.copyto(ordered, array)
         return ordered
 
@@ -134,14 +136,14 @@ class Reader:
         stored = variable.data.dtype.newbyteorder("=")
         nbytes = math.prod(shape_of(region)) * stored.itemsize
         moved = 0 if isinstance(variable.data, np.ndarray) else nbytes
-        with naming_failures("read", variable.name, region), watch.lap("read", moved):
+        with naming_failures("read", variable.name, region), watch.measure("read", moved):
             if variable.to_ticks:
                 out[...] = variable.read(region)
                 return
             raw = out if stored == out.dtype else self._lane.host.take("stored", out.shape, stored)
             read_into(variable, region, raw, min(READ_GROUP_BYTES, nbytes), self._lane.host.take)
         if raw is not out or not variable.is_plain:
-            with watch.lap("host_to_host", out.nbytes):
+            with watch.measure("host_to_host", out.nbytes):
                 variable.encoding.decode(raw, out)
 
 

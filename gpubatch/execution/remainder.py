@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.execution.plan import Plan
+from gpubatch.io.outputs.zarr_output import OutputArray
 from gpubatch.planning.blocks import grid_of
-from gpubatch.storage.outputs import OutputArray
 
 Flags = NDArray[np.bool_]
 

@@ -7,7 +7,7 @@ from typing import Any
 from distributed import Reschedule, WorkerPlugin, get_worker
 
 from gpubatch.execution import admission
-from gpubatch.execution.blocks import Assignment, BlockProcessor
+from gpubatch.execution.writing import Assignment, BlockProcessor
 
 TIMINGS_TOPIC = "gpubatch-timings"
 ADMISSIONS_TOPIC = "gpubatch-admissions"

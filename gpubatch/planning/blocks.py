@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from gpubatch.kernels.geometry import Shape
+from gpubatch.arrays.geometry import Shape
 from gpubatch.planning.workload import Limits, Workload
 
 Region: TypeAlias = tuple[slice, ...]

@@ -10,7 +10,7 @@ COPIES = ("host_to_device", "device_to_host", "device_to_device", "host_to_host"
 COMPILE = "compile"
 
 
-class Lap(NamedTuple):
+class Timing(NamedTuple):
     name: str
     seconds: float
     nbytes: int
@@ -55,16 +55,16 @@ class Stopwatch:
         self._marks: list[tuple[str, int, Clock, Any, Any]] = []
 
     @contextmanager
-    def lap(self, name: str, nbytes: int = 0, clock: Clock = HOST_CLOCK) -> Iterator[None]:
+    def measure(self, name: str, nbytes: int = 0, clock: Clock = HOST_CLOCK) -> Iterator[None]:
         start = clock.mark()
         yield
         self._marks.append((name, nbytes, clock, start, clock.mark()))
 
-    def collect(self) -> list[Lap]:
+    def collect(self) -> list[Timing]:
         """Take the laps so far, adding up those of one name. Streams must have finished them."""
-        marks, self._marks = self._marks, []
-        laps: dict[str, Lap] = {}
-        for name, nbytes, clock, start, end in marks:
-            _, seconds, moved = laps.get(name, Lap(name, 0.0, 0))
-            laps[name] = Lap(name, seconds + clock.between(start, end), moved + nbytes)
+        parameters, self._marks = self._marks, []
+        laps: dict[str, Timing] = {}
+        for name, nbytes, clock, start, end in parameters:
+            _, seconds, moved = laps.get(name, Timing(name, 0.0, 0))
+            laps[name] = Timing(name, seconds + clock.between(start, end), moved + nbytes)
         return list(laps.values())

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import gpubatch
-from gpubatch.kernels.cpu import threads as sharing
+from gpubatch.backends.cpu import threads as sharing
 from tests.helpers import assert_same_bits
 
 RAMP = np.arange(24.0).reshape(2, 3, 4)

@@ -5,11 +5,11 @@ import shlex
 import numpy as np
 import pytest
 
+from gpubatch.backends.cpu.cpu_backend import CpuKernel
 from gpubatch.bench import harness
 from gpubatch.bench.cases import Case
 from gpubatch.bench.problems import make_problem
-from gpubatch.bench.selection import select_cases
-from gpubatch.kernels.cpu.launch import CpuKernel
+from gpubatch.bench.running import select_cases
 from tests.cli.test_run import invoke
 from tests.helpers import ROOT
 

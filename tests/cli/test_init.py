@@ -11,8 +11,8 @@ import zarr
 
 import gpubatch
 from tests.cli.test_run import invoke
+from tests.config.test_json_schema import complaints
 from tests.helpers import climate, load, save
-from tests.job.test_json_schema import complaints
 
 SAMPLES = Path(iris_sample_data.path)
 JOB = Path("job.yaml")

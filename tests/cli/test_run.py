@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpubatch.cli.app import app
-from gpubatch.storage.samples import ridges
+from gpubatch.io.inputs.samples import ridges
 from tests.helpers import (
     ROOT,
     assert_to_rounding,

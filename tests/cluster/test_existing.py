@@ -20,10 +20,10 @@ from distributed import Client, LocalCluster, Security
 import gpubatch
 from gpubatch.cluster import existing
 from gpubatch.cluster.session import Observer
+from gpubatch.config.loading import load_job
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.loading import load_job
-from gpubatch.runner import run_job
-from gpubatch.storage.samples import ridges
+from gpubatch.io.inputs.samples import ridges
+from gpubatch.jobs.run import run_job
 from tests import standin
 from tests.cluster.slurm import background, free_port, wait_until
 from tests.helpers import (

@@ -7,9 +7,9 @@ from distributed import Client, Security
 
 from gpubatch.cluster import hardware
 from gpubatch.cluster.hardware import local_resources, visible_gpus
-from gpubatch.cluster.local import LocalSite
+from gpubatch.cluster.local import LocalBackend
+from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.cluster import Cluster
 from tests import standin
 from tests.helpers import local_client
 
@@ -96,4 +96,4 @@ def test_options_cannot_run_code_or_open_ports(gpus, option):
     pytest.importorskip("dask_cuda")
     gpus(1)
     with pytest.raises(JobRefusedError, match=f"'{option}' cannot be passed"):
-        LocalSite(Cluster(options={option: "x"}), None)
+        LocalBackend(Cluster(options={option: "x"}), None)

@@ -11,8 +11,8 @@ from functools import partial
 import pytest
 
 from gpubatch.cluster.queues.commands import Queue
+from gpubatch.config.loading import dump_job, load_job
 from gpubatch.errors import JobRefusedError
-from gpubatch.job.loading import dump_job, load_job
 from tests.cli.test_run import invoke
 from tests.helpers import ROOT, job_for, write_job
 

@@ -13,16 +13,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpubatch
-from gpubatch.execution.computing import Computer
-from gpubatch.execution.devices import CpuDevice
+from gpubatch.backends.contract import CpuDevice
+from gpubatch.cf.contents import resolve_contents
+from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.config.loading import load_job
+from gpubatch.execution.evaluator import BlockEvaluator
 from gpubatch.execution.plan import plan_fields
 from gpubatch.execution.reading import Reader
-from gpubatch.job.loading import load_job
-from gpubatch.labels.contents import resolve_contents
-from gpubatch.labels.variable import Dataset, Variable
+from gpubatch.io.objects import Files
 from gpubatch.planning import blocks
 from gpubatch.planning.workload import Limits
-from gpubatch.storage.objects import Files
 from tests.helpers import (
     assert_same_bits,
     assert_to_rounding,
@@ -49,7 +49,7 @@ def by_blocks(variables, job, window_nodes, device):
     (plan,) = plan_fields(fields, job.output, Limits(2**30), 1000)
     window = window_nodes * plan.work.members(plan.slab) * plan.work.itemsize
     plan = replace(plan, window=window, block=plan.slab)
-    computer, lane = Computer(plan, device), device.new_lane()
+    computer, lane = BlockEvaluator(plan, device), device.new_lane()
     out, missing = np.full((2, *plan.field.shape), 7, np.float32), 0
     for index in plan.indices():
         out[:, *plan.region(index)], counts = computer.compute(
@@ -121,7 +121,7 @@ def test_any_cut_gives_the_same_bits(data):
 @settings(max_examples=12)
 @given(data=st.data())
 def test_any_cut_gives_the_same_bits_on_a_gpu(cupy, data):
-    from gpubatch.execution.cuda import CudaDevice
+    from gpubatch.backends.cuda.cuda_backend import CudaDevice
 
     check_any_cut(data, CudaDevice())
 

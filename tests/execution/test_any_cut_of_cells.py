@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpubatch
-from gpubatch.execution.devices import CpuDevice
+from gpubatch import reference
+from gpubatch.backends.contract import CpuDevice
+from gpubatch.cf.contents import resolve_contents
+from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.config.loading import load_job
 from gpubatch.execution.plan import workload_of
 from gpubatch.execution.reading import Reader
-from gpubatch.job.loading import load_job
-from gpubatch.kernels import reference
-from gpubatch.labels.contents import resolve_contents
-from gpubatch.labels.variable import Dataset, Variable
 from tests.execution.test_any_cut import by_blocks
 from tests.helpers import assert_same_bits, assert_to_rounding, interpolated, save
 
@@ -80,7 +80,7 @@ def test_any_cut_gives_the_same_bits(data):
 @settings(max_examples=6)
 @given(st.data())
 def test_any_cut_gives_the_same_bits_on_a_gpu(cupy, data):
-    from gpubatch.execution.cuda import CudaDevice
+    from gpubatch.backends.cuda.cuda_backend import CudaDevice
 
     check_any_cut(data, CudaDevice())
 

@@ -46,7 +46,7 @@ def run_in_process(tmp_path, source, expected, monkeypatch):
     """Runs the job on the embedded cluster with its worker's device swapped for CUDA."""
 
     def run():
-        from gpubatch.execution.cuda import CudaDevice
+        from gpubatch.backends.cuda.cuda_backend import CudaDevice
 
         monkeypatch.setattr(admission, "open_device", lambda kind: CudaDevice())
         summary = gpubatch.run(job_for(tmp_path, source, AXES, **BLOCKS))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpubatch
-from gpubatch.kernels import reference
+from gpubatch import reference
 from tests.conftest import OnDevice
 from tests.helpers import METHODS, assert_same_bits, assert_to_rounding
 

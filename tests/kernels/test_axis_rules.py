@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy.interpolate import RegularGridInterpolator, interp1d
 
 import gpubatch
-from gpubatch.kernels import reference
+from gpubatch import reference
 from tests.helpers import METHODS, assert_same_bits, assert_to_rounding
 
 CIRCLES = {

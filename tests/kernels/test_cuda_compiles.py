@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from gpubatch.kernels.cells import Cells
-from gpubatch.kernels.geometry import Geometry
-from gpubatch.kernels.interpolation import Interpolation
-from gpubatch.kernels.ruler import AxisSpec, Rules
+from gpubatch.arrays.geometry import Geometry
+from gpubatch.operators.along_axes import Interpolation
+from gpubatch.operators.axis_table import AxisSpec, Rules
+from gpubatch.operators.cells import Cells
 from tests.helpers import METHODS
 
 pytestmark = pytest.mark.gpu
@@ -52,8 +52,8 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
     """The PTX and the assembler's report."""
     from cupy_backends.cuda.libs import nvrtc
 
-    from gpubatch.kernels.cuda.kernel import Variant, source_of
-    from gpubatch.kernels.cuda.transpile import OPTIONS
+    from gpubatch.backends.cuda.kernels import Variant, source_of
+    from gpubatch.backends.cuda.transpile import OPTIONS
 
     values, positions = np.dtype(values), np.dtype(positions)
     if isinstance(nodes, tuple):

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from gpubatch.kernels.indexing import broadcast_strides, generate_offset, generate_subscripts
+from gpubatch.formulas.indexing import broadcast_strides, generate_offset, generate_subscripts
 
 SHAPES = [(5,), (2, 2), (3, 1, 4), (2, 3, 1, 2), (2, 1, 3, 2, 2), (2, 2, 1, 2, 3, 2)]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpubatch
-from gpubatch.kernels import reference
+from gpubatch import reference
 from tests.helpers import assert_same_bits, assert_to_rounding
 from tests.kernels.test_memory import fenced
 

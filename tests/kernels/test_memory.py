@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import gpubatch
-from gpubatch.kernels import reference
-from gpubatch.kernels.cpu import launch
+from gpubatch import reference
+from gpubatch.backends.cpu import cpu_backend as launch
 from tests.helpers import assert_to_rounding
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.interpolate import PchipInterpolator
 
 import gpubatch
-from gpubatch.kernels import reference
+from gpubatch import reference
 from tests.helpers import assert_same_bits, assert_to_rounding
 from tests.kernels.test_against_reference import check, make_case
 

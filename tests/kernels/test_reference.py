@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import CubicHermiteSpline, RegularGridInterpolator, interp1d
 
-from gpubatch.kernels.reference import Bounds, interpolate
+from gpubatch.reference import Bounds, interpolate
 
 
 def uneven(rng, size):

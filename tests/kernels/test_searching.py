@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpubatch.kernels import reference
+from gpubatch import reference
 
 SPREADS = {
     "even": lambda rng: np.arange(200) / 10 - 3,

@@ -7,12 +7,12 @@ import xarray as xr
 import zarr
 
 import gpubatch
-from gpubatch.job.loading import load_job
+from gpubatch.config.loading import load_job
+from gpubatch.io import retries
+from gpubatch.io.location import Location
+from gpubatch.io.objects import Files, Objects, objects_at
+from gpubatch.jobs.verify import verify_job
 from gpubatch.planning import blocks
-from gpubatch.storage import retries
-from gpubatch.storage.objects import Files, Objects, objects_at
-from gpubatch.storage.places import Place
-from gpubatch.verification import verify_job
 from tests.helpers import REGRID, assert_same_bits, climate, save
 
 TIMES = 12
@@ -27,15 +27,15 @@ class Bench:
         self.data = data.assign(u=data.t + 1)
         self.options, self._monkeypatch = options, monkeypatch
         self.source, self.output = (
-            objects_at(Place(f"{root}/{name}.zarr", options)) for name in ("in", "out")
+            objects_at(Location(f"{root}/{name}.zarr", options)) for name in ("in", "out")
         )
-        local = Files(Place(save(self.data, folder / "made.zarr", {"time": 1}), {}))
+        local = Files(Location(save(self.data, folder / "made.zarr", {"time": 1}), {}))
         for key in local.listing():
             self.source.put(key, local.get(key))
         self.job = {
             "input": {"path": self.source.place.path, "storage_options": options},
             "output": {
-                "path": self.output.place.path,
+                "path": self.output.location.path,
                 "storage_options": options,
                 "chunks": {"time": 1},
             },
@@ -50,7 +50,7 @@ class Bench:
         lock = threading.RLock()
 
         def watched(objects, key, *arguments):
-            if objects.place == self.output.place:
+            if objects.location == self.output.location:
                 with lock:
                     self.before_write(key)
                     self.written += [key] * key.startswith(("t/c/", "u/c/", "t/0", "t/1"))
@@ -80,14 +80,14 @@ class Bench:
         return verify_job(load_job(self.job), samples=8, seed=0)
 
     def assert_right(self):
-        stored = xr.open_zarr(self.output.place.store(read_only=True), chunks=None)
+        stored = xr.open_zarr(self.output.location.store(read_only=True), chunks=None)
         for name in "tu":
             expected = gpubatch.interp(self.data[name], self.job["axes"])
             assert_same_bits(stored[name].values, expected.values)
         assert not [key for key in self.output.listing() if "claim" in key or "partial" in key]
 
     def assert_shut(self):
-        store = self.output.place.store(read_only=True)
+        store = self.output.location.store(read_only=True)
         for name in ("", "t", "u"):
             with pytest.raises(FileNotFoundError):
                 zarr.open(store, path=name, mode="r")

@@ -18,10 +18,11 @@ from distributed import Client
 import gpubatch
 from gpubatch.cluster import session
 from gpubatch.errors import JobFailedError, JobRefusedError
-from gpubatch.storage import claims, retries
-from gpubatch.storage.objects import Files, Objects
-from gpubatch.storage.places import Place
-from gpubatch.storage.record import Record
+from gpubatch.io import retries
+from gpubatch.io.location import Location
+from gpubatch.io.objects import Files, Objects
+from gpubatch.io.outputs import lease
+from gpubatch.io.outputs.record import Record
 from tests.cluster.slurm import wait_until
 from tests.helpers import assert_same_bits, command, job_for, load, save, write_job
 from tests.resume.conftest import TIMES
@@ -91,7 +92,7 @@ def test_a_job_that_failed_before_any_chunk_can_be_corrected(disk):
 
 
 def test_credentials_in_a_store_s_errors_are_hidden():
-    place = Place(
+    place = Location(
         "https://me:pass/word@host/a.zarr?sig=SIGNED", {"client": {"secret": "hush-hush"}}
     )
     error = OSError("https://me:pw@mirror/x?t=1 refused hush-hush, pass/word and SIGNED")
@@ -102,7 +103,7 @@ def test_credentials_in_a_store_s_errors_are_hidden():
 
 def test_a_second_run_on_a_live_output_is_refused(anywhere):
     anywhere.stop_halfway()
-    with claims.claiming(anywhere.output), pytest.raises(JobRefusedError, match="another run"):
+    with lease.leasing(anywhere.output), pytest.raises(JobRefusedError, match="another run"):
         anywhere.run(overwrite=True)
     assert anywhere.run()["blocks"]["reused"] == TIMES // 2
 
@@ -110,18 +111,18 @@ def test_a_second_run_on_a_live_output_is_refused(anywhere):
 def test_a_claim_from_another_host_is_taken_over_once_it_lapses(anywhere, monkeypatch):
     # Its clock is a day slow.
     holder = {"host": "node7", "processes": "", "pid": 1, "started": 0, "time": time.time() - 86400}
-    anywhere.output.put(f"{claims.CLAIM}0000", json.dumps(holder).encode())
+    anywhere.output.put(f"{lease.LEASE}0000", json.dumps(holder).encode())
     with pytest.raises(JobRefusedError, match=r"process 1 on node7.*try in \d+ s"):
         anywhere.run()
     time.sleep(1.1)
-    monkeypatch.setattr(claims, "LAPSE_SECONDS", 0.9)
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.9)
     anywhere.run()
     anywhere.assert_right()
 
 
 def test_a_heartbeat_keeps_a_claim(disk, monkeypatch):
-    monkeypatch.setattr(claims, "HEARTBEAT_SECONDS", 0.01)
-    with claims.claiming(disk.output):
+    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 0.01)
+    with lease.leasing(disk.output):
         first = disk.output.listing()
         wait_until(lambda: all(disk.output.listing().get(x, first[x]) != first[x] for x in first))
     assert not disk.output.children()
@@ -133,11 +134,11 @@ def test_of_runs_that_start_together_at_most_one_has_the_claim(disk):
     def contend():
         start.wait()
         try:
-            with claims.claiming(disk.output) as claim:
-                holders.append(claim)
+            with lease.leasing(disk.output) as held:
+                holders.append(held)
                 time.sleep(0.05)
                 overlaps.append(len(holders))
-                holders.remove(claim)
+                holders.remove(held)
         except JobRefusedError:
             pass
 
@@ -160,9 +161,9 @@ def test_a_run_that_has_lost_its_claim_publishes_nothing(disk):
 # After its first 20 chunks, the store takes an hour over each, until the file `go` exists.
 SLOW_STORE = """
 import pathlib, time
-from gpubatch.storage.objects import Files
+from gpubatch.io.objects import Files
 def put(self, key, *arguments, real=Files._put):
-    chunks = pathlib.Path(self.place.path, "v/c")
+    chunks = pathlib.Path(self.location.path, "v/c")
     while key.startswith("v/c/") and len(list(chunks.glob("*"))) > 20 and not GO.exists():
         time.sleep(0.05)
     real(self, key, *arguments)

@@ -12,9 +12,9 @@ import zarr
 
 import gpubatch
 from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.io.objects import Files
+from gpubatch.io.outputs import identity
 from gpubatch.planning import blocks
-from gpubatch.storage import identity
-from gpubatch.storage.objects import Files
 from tests.helpers import climate, job_for
 from tests.resume.conftest import TIMES
 
@@ -89,14 +89,16 @@ def test_a_stop_at_any_step_of_beginning_or_publishing_is_resumed(disk, monkeypa
 
     def keep_a_copy(key):
         if "claim" not in key:
-            copies.append(copy := f"{disk.output.place}-{len(copies)}")
-            shutil.copytree(str(disk.output.place), copy, ignore=shutil.ignore_patterns("*claim*"))
+            copies.append(copy := f"{disk.output.location}-{len(copies)}")
+            shutil.copytree(
+                str(disk.output.location), copy, ignore=shutil.ignore_patterns("*claim*")
+            )
 
     with monkeypatch.context() as patch:
         patch.setattr(Files, "_remove", lambda x, key: keep_a_copy(key) or remove(x, key))
         disk.before_write = keep_a_copy
         disk.run(overwrite=True)
-    expected = xr.open_zarr(str(disk.output.place)).load()
+    expected = xr.open_zarr(str(disk.output.location)).load()
     for copy in map(Path, copies[1 :: 3 if zarr_format == 2 else 2]):
         with suppress(FileNotFoundError):
             assert xr.open_zarr(copy, consolidated=False).t.notnull().any()
@@ -249,7 +251,7 @@ def test_a_record_of_a_later_format_is_left_alone(disk):
 
 def test_an_empty_group_that_a_reader_made_is_not_taken_for_the_output(disk):
     disk.stop_halfway()
-    zarr.open_group(str(disk.output.place), zarr_format=2)
+    zarr.open_group(str(disk.output.location), zarr_format=2)
     disk.run()
     disk.assert_right()
     assert ".zgroup" not in disk.output.listing()
@@ -257,7 +259,7 @@ def test_an_empty_group_that_a_reader_made_is_not_taken_for_the_output(disk):
 
 def test_a_repair_does_not_undo_an_edit(disk):
     disk.run()
-    zarr.open_array(f"{disk.output.place}/t").attrs["note"] = "mine"
+    zarr.open_array(f"{disk.output.location}/t").attrs["note"] = "mine"
     assert disk.run()["already_finished"]
     assert disk.verify()["problems"] == ["t/zarr.json has been edited"]
     disk.output.remove(["t/c/0/0/0"])

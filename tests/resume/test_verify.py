@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gpubatch
+from gpubatch.config.loading import load_job
 from gpubatch.execution import reading
-from gpubatch.job.loading import load_job
-from gpubatch.storage.chunks import ChunkedArray
-from gpubatch.verification import verify_job
+from gpubatch.io.inputs.zarr_chunks import ChunkedArray
+from gpubatch.jobs.verify import verify_job
 from tests.cli.test_run import invoke
 from tests.helpers import climate, job_for, save, write_job
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from gpubatch.job.cluster import clock_time
+from gpubatch.config.cluster_schema import clock_time
 
 # Importing dask-jobqueue makes Ctrl-C exit with status 0, and fails outside the main thread.
 with mock.patch("signal.signal"):

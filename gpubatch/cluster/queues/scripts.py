@@ -4,12 +4,12 @@ import shlex
 import sys
 from pathlib import Path
 
+from gpubatch.cluster.cluster_backend import LOOPBACK, check_options
 from gpubatch.cluster.credentials import tls_arguments
 from gpubatch.cluster.hardware import Resources
 from gpubatch.cluster.queues.dialects import DIALECTS, Request
-from gpubatch.cluster.site import LOOPBACK, check_options
+from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobRefusedError, suggest
-from gpubatch.job.cluster import Cluster
 
 DEFAULT_THREADS = 4
 _MEMORY_PER_THREAD = {"auto": 4 * 2**30, "cpu": 4 * 2**30, "cuda": 8 * 2**30}

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import psutil
 from distributed import Client, Scheduler, Security, SpecCluster
 
+from gpubatch.cluster.cluster_backend import QUIET, ClusterBackend, Roster, working
 from gpubatch.cluster.credentials import write_credentials
 from gpubatch.cluster.queues.commands import Queue
 from gpubatch.cluster.queues.scripts import queue_resources, worker_script
-from gpubatch.cluster.site import QUIET, Roster, Site, working
+from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobFailedError, JobRefusedError, suggest
 from gpubatch.execution.admission import Needs
-from gpubatch.job.cluster import Cluster
 
 MOST_FALSE_STARTS = 3  # in a row
 _POLL_SECONDS = (2, 30)  # at first, and at the slowest
@@ -33,7 +33,7 @@ def logs_folder(output: Path) -> Path:
     return output.with_name(f"{output.name}.logs")
 
 
-class QueueSite(Site):
+class QueueBackend(ClusterBackend):
     """All talk with the queue is on one other thread.
 
     So a slow queue holds up no block, and an interrupt cannot come between submitting a job and
@@ -58,12 +58,12 @@ class QueueSite(Site):
         self._thread = ThreadPoolExecutor(1)
         self._round: Future[None] | None = None
 
-    def connect(self, workshop: Path, needs: Needs) -> Client:
+    def connect(self, scratch_dir: Path, needs: Needs) -> Client:
         interface, known = self._settings.interface, psutil.net_if_addrs()
         if interface and interface not in known:
             problem = f"this machine has no '{interface}'. {suggest(interface, known)}"
             raise JobRefusedError(f"cluster.interface: {problem}")
-        security, self._keys = Security.temporary(), workshop / "keys"
+        security, self._keys = Security.temporary(), scratch_dir / "keys"
         write_credentials(security, self._keys)
         options = {
             "protocol": "tls://",

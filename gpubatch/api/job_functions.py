@@ -1,0 +1,47 @@
+"""Jobs from Python."""
+
+import logging
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from gpubatch.cluster.hardware import Resources
+from gpubatch.cluster.session import Observer
+from gpubatch.config.loading import JobSource, load_job
+from gpubatch.jobs.run import run_job
+
+logger = logging.getLogger("gpubatch")
+
+
+class _Log(Observer):
+    _awaited = ""
+
+    def checking(self, chunks: int) -> None:
+        logger.info("Checking %d chunks from an earlier run", chunks)
+
+    def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
+        logger.info("Running %d blocks on %s; dashboard: %s", blocks, resources.device, dashboard)
+
+    def waiting(self, what: str) -> None:
+        if what != self._awaited:
+            self._awaited = what
+            logger.warning("Waiting for %s", what)
+
+    def refused(self, worker: str, problem: str) -> None:
+        logger.warning("Refused worker %s: %s", worker, problem)
+
+
+def run(
+    job: JobSource, *, overwrite: bool = False, report: str | PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Run or resume a job file, or a dictionary of the same keys, and return the summary.
+
+    A cluster of several workers, or of any GPU workers, starts processes that import the calling
+    script. Call this under `if __name__ == "__main__":` there.
+
+    Raises:
+        gpubatch.errors.JobRefusedError: The job is bad, or an output is in the way.
+        gpubatch.errors.JobFailedError: The job failed while it was running.
+    """
+    page = None if report is None else Path(report)
+    return run_job(load_job(job), _Log(), overwrite=overwrite, report=page)

@@ -1,0 +1,1 @@
+"""The devices that run kernels: each compiles, allocates, copies, launches and times."""

@@ -1,0 +1,1 @@
+"""All that Numba compiles, apart from the formulas: the loops around them."""

@@ -1,0 +1,87 @@
+"""Compiles a stage to machine code once, and keeps it on disk.
+
+Stages call each other by address. So each is specialised only by what it uses, and a new
+combination of rank, method and types compiles little or nothing.
+"""
+
+import hashlib
+import itertools
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+
+from gpubatch.backends.cpu.loops.pointers import STAGE_ARGUMENTS
+from gpubatch.formulas.dialect import Formula
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_lock = threading.Lock()
+
+# Each stage's copy of `_entry` has its own values for these.
+_stage: Any = None
+_arity = 0
+
+
+def _entry(a: int, b: int, c: int, d: int, e: int) -> None:
+    _stage(*(a, b, c, d, e)[:_arity])
+
+
+class _Jit:
+    floor = np.floor
+
+    def __init__(self, name: str) -> None:
+        self._names = (f"{name}_{serial}" for serial in itertools.count())
+
+    def __call__(self, function: Any) -> Any:
+        # Cached code is linked by symbol name, so no two formulas may share one.
+        unique = _renamed(function, next(self._names), function.__globals__)
+        return numba.njit(
+            forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+        )(unique)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first register all that it can compile, for 0.2 s. No stage needs that."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:
+    """Compile `build(jit, *specialisation)`. The result has `.address` and `.ctypes`."""
+    with _lock:
+        return _compile_stage(build, *specialisation)
+
+
+@cache
+def _compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:
+    # Numba's cache sees neither closures nor changes in other files, so the name covers both.
+    digest = hashlib.sha256(_sources_digest() + repr(specialisation).encode()).hexdigest()
+    name = f"{build.__name__}_{digest[:20]}"
+    jit = _Jit(name)
+    stage = build(jit, *specialisation)
+    names = {"__name__": __name__, "_stage": jit(stage), "_arity": stage.__code__.co_argcount}
+    entry, arguments = _renamed(_entry, name, names), (numba.int64,) * STAGE_ARGUMENTS
+    compiled: Any = CFunc(entry, (arguments, numba.void), {}, dict(_OPTIONS))
+    compiled._cache = _Cache(entry)
+    compiled.compile()
+    return compiled
+
+
+def _renamed(function: Any, name: str, names: dict[str, Any]) -> FunctionType:
+    copy = FunctionType(function.__code__, names, name, closure=function.__closure__)
+    copy.__qualname__ = name
+    return copy
+
+
+@cache
+def _sources_digest() -> bytes:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()

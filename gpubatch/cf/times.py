@@ -1,0 +1,182 @@
+"""Times in any unit and calendar, as integer ticks that compare exactly."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import cftime
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.arrays.regions import corner
+from gpubatch.cf.variable import Variable
+from gpubatch.config.ranges import Range, Spacing
+from gpubatch.config.time_text import MICROSECONDS, microseconds_of, moment_of
+
+NOT_A_TIME = np.iinfo(np.int64).min
+EPOCH = "microseconds since 1970-01-01"
+_FURTHEST = 2**62  # ticks; a position beyond is far off any grid
+_DURATION = "durations"
+_SAME_CALENDAR = {
+    "gregorian": "standard",
+    "proleptic_gregorian": "standard",
+    "365_day": "noleap",
+    "366_day": "all_leap",
+}
+
+
+class Scale(NamedTuple):
+    """A stored time is `zero + count * unit` nanoseconds after 1970."""
+
+    unit: int
+    zero: int
+    calendar: str
+
+
+def is_time(variable: Variable) -> bool:
+    kind = variable.data.dtype.kind
+    if kind == "O":
+        return bool(variable.nbytes) and isinstance(corner(variable.data), cftime.datetime)
+    return kind in "Mm" or (kind in "iuf" and " since " in str(variable.attrs.get("units", "")))
+
+
+def scale_of(variable: Variable) -> Scale:
+    dtype = variable.data.dtype
+    if dtype.kind in "Mm":
+        name, count = np.datetime_data(_countable(dtype))
+        unit = count * int(np.timedelta64(1, name) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
+        return Scale(unit, 0, "proleptic_gregorian" if dtype.kind == "M" else _DURATION)
+    if dtype.kind == "O":
+        return Scale(1000, 0, corner(variable.data).calendar)
+    calendar = str(variable.attrs.get("calendar", "standard")).lower()
+    word, _, since = str(variable.attrs["units"]).strip().partition(" since ")
+    word = word.strip().lower()
+    sizes = {name: 1000 * size for name, size in MICROSECONDS.items()} | {"ns": 1, "nanosecond": 1}
+    sizes |= {"month": 30 * sizes["day"]} if calendar == "360_day" else {}
+    if not (unit := sizes.get(word) or sizes.get(word.removesuffix("s"), 0)):
+        raise ValueError(f"'{variable.name}' counts {word}, which have no fixed length")
+    zero = cftime.date2num(cftime.num2date(0, f"seconds since {since}", calendar), EPOCH, calendar)
+    return Scale(unit, 1000 * int(zero), calendar)
+
+
+def _countable(dtype: Any) -> Any:
+    return np.dtype("M8[D]") if dtype in ("M8[Y]", "M8[M]") else dtype
+
+
+def _counts(stored: NDArray[Any]) -> NDArray[Any]:
+    if stored.dtype.kind == "O":
+        return np.asarray(cftime.date2num(stored, EPOCH), np.int64)
+    return (
+        stored.astype(_countable(stored.dtype)).view(np.int64)
+        if stored.dtype.kind in "Mm"
+        else stored
+    )
+
+
+class Timeline(NamedTuple):
+    """Tick `k` is `origin + k * tick` nanoseconds after 1970."""
+
+    tick: int
+    origin: int
+    calendar: str
+
+    @classmethod
+    def of(cls, nodes: Variable, *others: Variable) -> "Timeline":
+        scales = [scale_of(variable) for variable in (nodes, *others)]
+        calendars = {_SAME_CALENDAR.get(scale.calendar, scale.calendar) for scale in scales}
+        if len(calendars) > 1:
+            raise ValueError(
+                f"the times have different calendars, {' and '.join(sorted(calendars))}"
+            )
+        counts = _counts(nodes.read()).ravel()
+        if not counts.size or (counts != counts).any() or (counts == NOT_A_TIME).any():
+            raise ValueError(f"some times in '{nodes.name}' are missing")
+        unit, zero, calendar = scales[0]
+        span = (int(counts.max()) - int(counts.min())) * unit
+        needs_nanoseconds = min(scale.unit for scale in scales) < 1000 and span < _FURTHEST
+        return cls(1 if needs_nanoseconds else 1000, zero + int(counts[0]) * unit, calendar)
+
+    def attach(self, variable: Variable) -> Variable:
+        """The variable, reading as ticks."""
+        return replace(variable, to_ticks=partial(self.ticks, scale_of(variable)))
+
+    def ticks(self, scale: Scale, stored: NDArray[Any]) -> NDArray[np.int64]:
+        counts = _counts(stored)
+        missing = (counts != counts) | (counts == NOT_A_TIME)
+        counts = np.where(missing, 0, counts)
+        at_origin, rest = divmod(self.origin - scale.zero, scale.unit)
+        whole = (
+            np.clip(np.floor(counts), -(2.0**62), 2.0**62) if counts.dtype.kind == "f" else counts
+        )
+        reach = min(_FURTHEST * self.tick // scale.unit, 2**63 - 1)
+        low, high = max(at_origin - reach, 1 - 2**63), min(at_origin + reach, 2**63 - 1)
+        near = np.clip(whole.astype(np.int64), low, high)
+        if scale.unit < self.tick:
+            ticks = near // self.tick - at_origin // self.tick
+        else:
+            ticks = (near - at_origin) * (scale.unit // self.tick) - rest // self.tick
+        if counts.dtype.kind == "f":
+            ticks = ticks + self._fraction(counts, scale.unit)
+        return np.where(missing, NOT_A_TIME, ticks)
+
+    def _fraction(self, counts: NDArray[Any], unit: int) -> NDArray[np.int64]:
+        """An hour is no exact float of days, so a whole second to rounding is taken as exact."""
+        counts = np.where(np.isfinite(counts), counts, 0)
+        nanoseconds = (counts - np.floor(counts)).astype(np.float64) * unit
+        second = np.rint(nanoseconds / 1e9) * 1e9
+        rounding = 2 * np.spacing(np.abs(counts)).astype(np.float64) * unit
+        exact = np.where(np.abs(nanoseconds - second) <= rounding, second, nanoseconds)
+        return np.asarray(np.rint(exact / self.tick), np.int64)
+
+    def show(self, ticks: int) -> str:
+        microseconds = (self.origin + int(ticks) * self.tick) // 1000
+        if self.calendar == _DURATION:
+            return f"{microseconds / 1e6:g} s"
+        return str(cftime.num2date(microseconds, EPOCH, self.calendar))
+
+
+def microseconds_at(text: str, calendar: str) -> int:
+    """Since 1970."""
+    date, microseconds, _ = moment_of(text)
+    try:
+        day = cftime.datetime(*date, calendar=calendar)
+    except ValueError:
+        raise ValueError(f"there is no {text} in the {calendar} calendar") from None
+    return int(cftime.date2num(day, EPOCH, calendar)) + microseconds
+
+
+def typed_times(
+    name: str, given: Range | Spacing | list[str], like: Variable | None, count: int = 0
+) -> Variable:
+    """Times from a job, in the calendar of `like`. A spacing gives `count` of them."""
+    model = like if like is not None and is_time(like) else None
+    calendar = scale_of(model).calendar if model else "proleptic_gregorian"
+    if calendar == _DURATION:
+        raise ValueError("the nodes are durations, not dates")
+    if isinstance(given, Range):
+        start, stop = (microseconds_at(text, calendar) for text in (given.start, given.stop))
+        spacing = {"num": given.num} if given.num else {"step": microseconds_of(given.step)}
+        if "step" in spacing and (stop - start) * spacing["step"] < 0:
+            raise ValueError(
+                f"a step of {given.step} never gets from {given.start} to {given.stop}"
+            )
+        offsets = Range.model_validate({"start": 0, "stop": stop - start, **spacing}).positions()
+        microseconds = start + (np.rint(offsets) if given.num else offsets).astype(np.int64)
+    elif isinstance(given, Spacing):
+        steps = microseconds_of(given.step) * np.arange(count)
+        microseconds = microseconds_at(given.start, calendar) + steps
+    else:
+        microseconds = np.array([microseconds_at(text, calendar) for text in given])
+    counts, units = count_times(microseconds, model)
+    return Variable(name, (name,), counts, {"units": units, "calendar": calendar})
+
+
+def count_times(microseconds: NDArray[np.int64], like: Variable | None) -> tuple[Any, str]:
+    """Whole counts and their units: those of `like` if they are fine enough."""
+    if like is not None and like.is_numeric and (scale := scale_of(like)).unit >= 1000:
+        counts, rest = np.divmod(microseconds - scale.zero // 1000, scale.unit // 1000)
+        if not rest.any():
+            return counts, like.attrs["units"]
+    words = ("day", "hour", "minute", "second", "millisecond", "microsecond")
+    word = next(word for word in words if not (microseconds % MICROSECONDS[word]).any())
+    return microseconds // MICROSECONDS[word], f"{word}s since 1970-01-01"

@@ -1,0 +1,123 @@
+"""Named arrays, whatever holds them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Edges, edges_of, whole
+from gpubatch.cf.encoding import Encoding
+from gpubatch.errors import JobRefusedError, suggest
+from gpubatch.formulas.methods import DType
+from gpubatch.planning.blocks import Region
+
+LONE_ARRAY = "values"
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    dims: tuple[str, ...]
+    data: Any  # has a shape and a dtype, and gives a NumPy array when sliced
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    named: bool = True  # whether `dims` came with the data
+    zero_is_ambiguous: bool = False  # 0 is the store's fill value, and may or may not be data
+    to_ticks: Callable[[NDArray[Any]], NDArray[np.int64]] | None = None  # of decoded times
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.data.shape)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * int(self.data.dtype.itemsize)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.data.dtype.kind in "biufc"
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        if self.zero_is_ambiguous:
+            raise JobRefusedError(
+                f"'{self.name}' holds integers and has the Zarr fill value 0, which may mean "
+                "missing or may be data. Set input.missing_value to 0 or to none."
+            )
+        try:
+            return Encoding.of(self.data.dtype, self.attrs)
+        except (ValueError, TypeError, IndexError) as error:
+            raise JobRefusedError(
+                f"the packing or missing-value attributes of '{self.name}' are not numbers: {error}"
+            ) from None
+
+    @property
+    def dtype(self) -> DType:
+        """Of what `read` gives."""
+        return np.dtype(np.int64) if self.to_ticks else self.encoding.decoded
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its stored numbers are its real ones."""
+        return not (self.to_ticks or self.encoding.packed or self.encoding.missing)
+
+    @cached_property
+    def edges(self) -> Edges:
+        return edges_of(self.data)
+
+    @property
+    def chunks(self) -> Shape:
+        """The largest stored chunk."""
+        return tuple(int(np.diff(along).max(initial=1)) for along in self.edges)
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * int(self.data.dtype.itemsize)
+
+    def read(self, region: Region | None = None) -> NDArray[Any]:
+        """The real values of a region, or all of them."""
+        raw = np.asarray(self.data[whole(self.shape) if region is None else region])
+        if self.is_numeric:
+            stored, raw = raw, np.empty(raw.shape, self.encoding.decoded)
+            self.encoding.decode(stored.astype(stored.dtype.newbyteorder("="), copy=False), raw)
+        return self.to_ticks(raw) if self.to_ticks else raw
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    variables: Mapping[str, Variable]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    groups: tuple[str, ...] = ()
+    numbered_rank: int = 0  # of its arrays that have no dimension names, before any selection
+
+    def __post_init__(self) -> None:
+        ranks = [len(x.dims) for x in self.variables.values() if not x.named]
+        object.__setattr__(self, "numbered_rank", max([self.numbered_rank, *ranks]))
+
+    @property
+    def dims(self) -> list[str]:
+        return list({dim: None for variable in self.variables.values() for dim in variable.dims})
+
+    def require(self, name: str, key: str) -> Variable:
+        """The variable that the job names under `key`."""
+        if name not in self.variables:
+            raise JobRefusedError(
+                f"{key}: there is no variable '{name}'. {suggest(name, self.variables)}"
+            )
+        return self.variables[name]
+
+    def coordinate(self, dim: str) -> Variable | None:
+        variable = self.variables.get(dim)
+        return variable if variable is not None and variable.dims == (dim,) else None
+
+
+def numbered_dims(rank: int) -> tuple[str, ...]:
+    return tuple(f"dim_{number}" for number in range(rank))

@@ -1,0 +1,210 @@
+"""What a job may say."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    Tag,
+    field_validator,
+    model_validator,
+)
+
+from gpubatch.config.cluster_schema import Cluster
+from gpubatch.config.ranges import Range, Spacing
+from gpubatch.config.time_text import parse_time
+from gpubatch.config.values import (
+    SAMPLE_PREFIX,
+    NumberOrTime,
+    PathOrUrl,
+    Section,
+    StorageOptions,
+    TextOrLines,
+    brief,
+    is_url,
+    one_of,
+    parse_number,
+)
+from gpubatch.errors import suggest
+from gpubatch.formulas.dialect import MAX_AXES
+from gpubatch.formulas.methods import Method
+from gpubatch.operators.axis_table import EDGE_RULES
+
+# Union members are told apart by these tags, which messages leave out of a key's path.
+TAGS = _LIST, _NAME, _STORED, _MAPPING = "<list>", "<name>", "<stored>", "<mapping>"
+MAX_GRID_POINTS = 10**13
+_DTYPES = [
+    *(f"float{bits}" for bits in (16, 32, 64)),
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("complex64", "complex128"),
+]
+
+
+def _form(value: object) -> str:
+    if isinstance(value, Mapping):
+        return _STORED if "path" in value or "variable" in value else _MAPPING
+    return _STORED if isinstance(value, Stored) else _NAME if isinstance(value, str) else _LIST
+
+
+def _off_grid(value: object) -> float | str:
+    word = value.strip().lower() if isinstance(value, str) else ""
+    try:
+        return word if word in EDGE_RULES else parse_number(value)
+    except ValueError as error:
+        raise ValueError(f"{error}. {suggest(word, ['nan', *EDGE_RULES])}") from None
+
+
+def _selection(value: Any) -> Any:
+    """A label, a list of them, or `{start, stop}`. Only the coordinate says what type they have."""
+    labels = list(value.values()) if isinstance(value, Mapping) else value
+    if isinstance(value, Mapping) and not set(value) <= {"start", "stop"}:
+        raise ValueError("a stretch of labels has only 'start' and 'stop'")
+    for label in labels if isinstance(labels, list) else [labels]:
+        if isinstance(label, Mapping | list) or (label is None and label is value):
+            raise ValueError(f"expected a label, a list or {{start, stop}}, not {brief(label)}")
+    return value
+
+
+def _dtype(value: object) -> str:
+    if str(value).lower() not in _DTYPES:
+        raise ValueError(f"{brief(value)} is not valid. {suggest(str(value).lower(), _DTYPES)}")
+    return str(value).lower()
+
+
+def _number_or_none(value: object) -> float | str:
+    return "none" if isinstance(value, str) and value.lower() == "none" else parse_number(value)
+
+
+class Stored(Section):
+    """A variable in another store, or a lone array."""
+
+    path: PathOrUrl
+    """The store that holds it, relative to the job file, or a URL."""
+    variable: str | None = None
+    """Its name there. A lone array needs none."""
+    storage_options: StorageOptions = Field(default_factory=dict)
+    """fsspec's settings for a URL."""
+
+
+_OffGrid = Annotated[float | str, PlainValidator(_off_grid, float | Literal[("nan", *EDGE_RULES)])]
+_NumberOrNone = Annotated[
+    float | Literal["none"], PlainValidator(_number_or_none, float | Literal["none"])
+]
+_Label = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_number(x), NumberOrTime)]
+_Numbers = Annotated[list[_Label], Field(min_length=1), Tag(_LIST)]
+_Variable = Annotated[str, Tag(_NAME)] | Annotated[Stored, Tag(_STORED)]
+_Method = Annotated[Method, one_of(*get_args(Method))]
+
+
+class Axis(Section):
+    to: Annotated[_Numbers | _Variable | Annotated[Range, Tag(_MAPPING)], Discriminator(_form)]
+    """Where values are wanted: a list, a range, a variable's name, or {path, variable}."""
+    nodes: (
+        Annotated[_Numbers | _Variable | Annotated[Spacing, Tag(_MAPPING)], Discriminator(_form)]
+        | None
+    ) = Field(None, alias="from")
+    """Where the values sit, if not at the dimension's coordinate, or else at 0, 1, 2..."""
+    period: _NumberOrNone | None = None
+    """The length of the circle that the axis goes round. A CF longitude has 360 unless `none`."""
+    scale: Annotated[str, one_of("linear", "log")] = "linear"
+    """`log` interpolates in the logarithm of the coordinate."""
+    off_grid: _OffGrid | None = None
+    """This axis's own rule for positions beyond its nodes."""
+
+
+class Input(Section):
+    path: PathOrUrl
+    """Zarr, NetCDF (a file or a glob) or .npy, relative to the job file; a URL; sample:ridges."""
+    storage_options: StorageOptions = Field(default_factory=dict)
+    """fsspec's settings for a URL."""
+    select: dict[str, Annotated[Any, PlainValidator(_selection)]] = Field(default_factory=dict)
+    """A subset, by dimension: a label, a list of labels, or {start, stop}."""
+    variables: (
+        Annotated[
+            list[str],
+            Field(min_length=1),
+            BeforeValidator(
+                lambda names: [names] if isinstance(names, str) else names, TextOrLines
+            ),
+        ]
+        | None
+    ) = None
+    """Those to interpolate. By default, every numeric one that has all the axes."""
+    missing_value: _NumberOrNone | None = None
+    """One more stored value that means missing, or `none`."""
+
+
+class Output(Section):
+    path: PathOrUrl
+    """A folder, relative to the job file, or a URL."""
+    storage_options: StorageOptions = Field(default_factory=dict)
+    """fsspec's settings for a URL."""
+    compressor: Annotated[Literal["lz4", "zstd", "none"], one_of("lz4", "zstd", "none")] = "lz4"
+    """How chunks are compressed."""
+    chunks: dict[str, PositiveInt] = Field(default_factory=dict)
+    """Sizes by dimension, such as {time: 8}. By default they follow the input's."""
+    shards: dict[str, PositiveInt] = Field(default_factory=dict)
+    """Sizes by dimension, in multiples of the chunks."""
+    dtype: Annotated[str, PlainValidator(_dtype, Literal[tuple(_DTYPES)])] | None = None
+    """The stored type, if not the computed one. An integer type rounds."""
+    zarr_format: Annotated[int, Field(ge=2, le=3)] = 3
+    """The version of Zarr: 3 by default, or 2."""
+
+    @model_validator(mode="after")
+    def _shards_need_v3(self) -> Self:
+        if self.shards and self.zarr_format == 2:
+            raise ValueError("'shards' needs zarr_format 3")
+        return self
+
+    @field_validator("path")
+    @classmethod
+    def _not_a_sample(cls, path: str) -> str:
+        if path.startswith(SAMPLE_PREFIX):
+            raise ValueError(f"{brief(path)} names a sample, which can only be read")
+        return path
+
+
+class Operation(Section):
+    """What is computed, whatever holds the data."""
+
+    axes: dict[str, Axis] = Field(json_schema_extra={"minProperties": 1, "maxProperties": MAX_AXES})
+    """One to three dimensions to interpolate along, by name, or by number if they have none."""
+    method: Annotated[
+        Annotated[_Method, Tag(_NAME)] | Annotated[dict[str, _Method], Tag(_MAPPING)],
+        Discriminator(lambda value: _MAPPING if isinstance(value, Mapping) else _NAME),
+    ] = "linear"
+    """One method for all variables, or a mapping by variable."""
+    off_grid: _OffGrid = math.nan
+    """The result beyond the nodes: nan (the default), a number, clamp, extrapolate or error."""
+    missing: Annotated[str, one_of("propagate", "skip")] = "propagate"
+    """Whether a missing value spoils the outputs beside it, or is skipped."""
+
+    @field_validator("axes")
+    @classmethod
+    def _few_enough(cls, axes: dict[str, Any]) -> dict[str, Any]:
+        if not 1 <= len(axes) <= MAX_AXES:
+            raise ValueError(f"give one, two or three axes, not {len(axes)}")
+        ranges = [x.to for x in axes.values() if isinstance(x.to, Range) and not x.to.is_of_times]
+        if math.prod(x.count() for x in ranges) > MAX_GRID_POINTS:
+            raise ValueError(f"ranges may form a grid of at most {MAX_GRID_POINTS:,} points")
+        return axes
+
+
+class Job(Operation):
+    """A gpubatch job."""
+
+    input: Input
+    """The data to read."""
+    output: Output
+    """The Zarr group to write."""
+    cluster: Cluster = Field(default_factory=lambda: Cluster.model_validate({}))
+    """Where the job runs. By default on this machine, on its GPUs if it has any."""
+
+    @property
+    def is_remote(self) -> bool:
+        return is_url(self.input.path) or is_url(self.output.path)

@@ -1,0 +1,100 @@
+"""A job's inputs: opening each, and knowing whether any has changed."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from zarr.core.buffer.cpu import Buffer
+from zarr.storage import MemoryStore
+
+from gpubatch.cf.conventions import describing_variables
+from gpubatch.cf.variable import Dataset
+from gpubatch.config.schema import Input, Stored
+from gpubatch.config.values import SAMPLE_PREFIX
+from gpubatch.errors import StoreError
+from gpubatch.io.inputs.formats import open_dataset, stored_objects
+from gpubatch.io.inputs.samples import sample_objects
+from gpubatch.io.inputs.zarr_chunks import ChunkedArray
+from gpubatch.io.inputs.zarr_input import open_zarr
+from gpubatch.io.location import Location
+from gpubatch.io.objects import Stat, objects_at
+from gpubatch.io.outputs.destination import check_apart
+from gpubatch.io.outputs.identity import fingerprint
+
+
+class JobInputs:
+    """Samples are written in the workshop, or with none, in memory."""
+
+    def __init__(self, scratch_dir: Path | None = None, *, by_zarr_alone: bool = False) -> None:
+        self._scratch_dir, self._by_zarr_alone = scratch_dir, by_zarr_alone
+        self._opened: list[tuple[Location, Dataset]] = []
+        self._used: Collection[str] = ()
+        self._seen: dict[str, Any] = {}
+
+    def open(self, stored: Input | Stored, key: str) -> Dataset:
+        location = Location(stored.path, stored.storage_options)
+        for earlier, dataset in self._opened:
+            if earlier == location:
+                return dataset
+        if stored.path.startswith(SAMPLE_PREFIX):
+            dataset = self._open_sample(stored.path.removeprefix(SAMPLE_PREFIX))
+        else:
+            dataset = open_dataset(location, key, by_zarr_alone=self._by_zarr_alone)
+        self._opened.append((location, dataset))
+        return dataset
+
+    def take_fingerprints(self, used: Collection[str], output: Location) -> dict[str, str | None]:
+        """Of the `used` variables and what describes them: listing an archive's rest is slow.
+
+        The listing also shows any link from an input into the output, which is refused.
+        """
+        self._used, found = used, dict[str, str | None]()
+        for location, dataset in self._opened:
+            if location.path.startswith(SAMPLE_PREFIX):
+                found[location.path] = "generated"
+                continue
+            listing = self._listing(location, dataset)
+            self._seen[str(location)] = _hashes(listing)
+            links = {Path(x.target).parent: x.target for x in listing.values() if x.target}
+            check_apart(output, (Location(target, {}) for target in links.values()))
+            for name in self._names(dataset) if listing else ():
+                if isinstance(data := dataset.variables[name].data, ChunkedArray):
+                    data.expect(listing)
+            found[str(location)] = fingerprint(listing, dataset.attrs)
+        return found
+
+    def changed(self) -> str | None:
+        """An input with a new or altered object. One that has gone was read in time, or missed."""
+        for location, dataset in self._opened:
+            if len(seen := self._seen.get(str(location), ())):
+                now = _hashes(self._listing(location, dataset))
+                if not np.isin(now, seen).all():
+                    return str(location)
+        return None
+
+    def _names(self, dataset: Dataset) -> set[str]:
+        return dataset.variables.keys() & {*self._used, *describing_variables(dataset)}
+
+    def _listing(self, location: Location, dataset: Dataset) -> dict[str, Stat]:
+        try:
+            return stored_objects(location, self._names(dataset))
+        except StoreError:
+            if location.path.rpartition("::")[2].startswith(("http://", "https://")):
+                return {}  # a web server need not list its folders
+            raise
+
+    def _open_sample(self, name: str) -> Dataset:
+        contents = sample_objects(name)
+        if self._scratch_dir is None:
+            held = {path: Buffer.from_bytes(content) for path, content in contents.items()}
+            return open_zarr(MemoryStore(held, read_only=True))  # type: ignore[arg-type]
+        location = Location(str(self._scratch_dir / f"sample-{len(self._opened)}"), {})
+        for path, content in contents.items():
+            objects_at(location).put(path, content)
+        return open_zarr(location.store(read_only=True), objects_at(location))
+
+
+def _hashes(listing: dict[str, Stat]) -> Any:
+    """Eight bytes for each object, of which an archive has millions."""
+    return np.array([hash((key, x.size, x.version)) for key, x in listing.items()], np.int64)

@@ -1,0 +1,141 @@
+"""Reads a Zarr array, a stored object at a time, into memory that the caller owns."""
+
+import errno
+import struct
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple, TypeAlias
+
+import numcodecs
+import numpy as np
+from numpy.typing import NDArray
+from zarr.core.buffer.cpu import NDBuffer
+
+from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import pieces, regular_edges, shifted
+from gpubatch.formulas.methods import DType
+from gpubatch.io.objects import Files, Objects
+from gpubatch.planning.blocks import Region, shape_of
+
+Array: TypeAlias = NDArray[Any]
+Scratch: TypeAlias = Callable[[str, Shape, Any], Array]  # memory for a use, of a shape and type
+
+_V3_COMPRESSORS = {"blosc": numcodecs.Blosc, "zstd": numcodecs.Zstd, "gzip": numcodecs.GZip}
+_BLOSC_HEADER = struct.Struct("<4xI4xI")  # the sizes, decoded and stored
+
+
+class _Plain(NamedTuple):
+    """A chunk that is one array and at most one compressor."""
+
+    dtype: DType
+    order: Shape  # its dimensions, outermost first
+    compressor: Any
+
+
+def fresh(_use: str, shape: Shape, dtype: Any) -> Array:
+    return np.empty(shape, dtype)
+
+
+class ChunkedArray:
+    """Plain chunks go straight to numcodecs, which saves Zarr's copies and its event loop."""
+
+    def __init__(self, array: Any, objects: Objects) -> None:
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        self._array, self._objects, self._plain = array, objects, _plain_form(array)
+        self._unit = array.shards or array.chunks
+        self._edges = regular_edges(self.shape, self._unit)
+        self._present: Array | None = None
+
+    def expect(self, keys: Container[str]) -> None:
+        """From now on it is an error if one of these is absent, and no longer a chunk of fill."""
+        grid = [len(along) - 1 for along in self._edges]
+        found = np.fromiter((self._key(index) in keys for index in np.ndindex(*grid)), np.bool_)
+        self._present = found.reshape(grid)
+
+    def _key(self, index: Shape) -> str:
+        return f"{self._array.path}/{self._array.metadata.encode_chunk_key(index)}".lstrip("/")
+
+    def __getitem__(self, region: Region) -> Array:
+        self.read_into(region, out := np.empty(shape_of(region), self.dtype), fresh)
+        return out
+
+    def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
+        objects, origin = self._objects, [part.start for part in region]
+        scratch = fresh if objects.location.is_remote else scratch  # those are read by many threads
+
+        def read(part: tuple[Shape, Region]) -> None:
+            index, piece = part
+            key = self._key(index)
+            within: Any = (*shifted(piece, origin), ...)
+            how = self._read_plain if self._plain else self._read_with_zarr
+            objects.location.attempt(key, lambda: how(key, index, piece, out[within], scratch))
+
+        for _ in objects.map(read, pieces(region, self._edges)):
+            pass
+
+    def _read_with_zarr(
+        self, key: str, index: Shape, piece: Region, out: Array, _scratch: Scratch
+    ) -> None:
+        if out.dtype.kind in "biufc":
+            self._array.get_basic_selection(piece, out=NDBuffer.from_numpy_array(out))
+        else:
+            out[...] = self._array[piece]
+        if self._present is not None and self._present[index] and not self._objects.exists(key):
+            raise _gone()
+
+    def _read_plain(
+        self, key: str, index: Shape, piece: Region, out: Array, scratch: Scratch
+    ) -> None:
+        assert self._plain is not None
+        (dtype, order, compressor), objects = self._plain, self._objects
+        if isinstance(objects, Files):
+            stored = objects.read_into(key, lambda size: scratch("compressed", (size,), np.uint8))
+        else:
+            stored = objects.get(key)
+        if stored is None:
+            if self._present is not None and self._present[index]:
+                raise _gone()
+            out[...] = 0 if self._array.fill_value is None else self._array.fill_value
+            return
+
+        shape, out = tuple(self._unit[dim] for dim in order), out.transpose(order)
+        if isinstance(compressor, numcodecs.Blosc):
+            is_direct = (out.shape, out.dtype) == (shape, dtype) and out.flags.c_contiguous
+            chunk = out if is_direct else scratch("chunk", shape, dtype)
+            _decode_blosc(compressor, stored, chunk)
+        else:
+            decoded = compressor.decode(stored) if compressor else stored
+            chunk = np.frombuffer(decoded, dtype).reshape(shape)
+        if chunk is not out:
+            within = shifted(piece, [at * size for at, size in zip(index, self._unit, strict=True)])
+            out[...] = chunk[tuple(within[dim] for dim in order)]
+
+
+def _gone() -> OSError:
+    """It is retried, because a mount may come back."""
+    return OSError(errno.ESTALE, "it was there when the job began, but has gone")
+
+
+def _decode_blosc(codec: Any, stored: Any, out: Array) -> None:
+    # Blosc trusts its header: given a truncated chunk, it reads whatever lies beyond.
+    sizes = _BLOSC_HEADER.unpack_from(stored) if len(stored) >= _BLOSC_HEADER.size else None
+    if sizes is None or sizes[0] != out.nbytes or sizes[1] > len(stored):
+        raise ValueError(f"it is truncated or corrupt: its {len(stored)} bytes are not one chunk")
+    codec.decode(stored, out.reshape(-1))
+
+
+def _plain_form(array: Any) -> _Plain | None:
+    metadata, order = array.metadata, tuple(range(array.ndim))
+    if array.dtype.kind not in "biufc":
+        return None
+    if metadata.zarr_format == 2:
+        order = order[::-1] if metadata.order == "F" else order
+        return None if metadata.filters else _Plain(array.dtype, order, metadata.compressor)
+    codecs = [codec.to_dict() for codec in metadata.codecs]
+    if codecs[0]["name"] == "transpose":
+        order = tuple(codecs.pop(0)["configuration"]["order"])
+    names = [codec["name"] for codec in codecs]
+    if names[0] != "bytes" or len(names) > 2 or not set(names[1:]) <= set(_V3_COMPRESSORS):
+        return None
+    is_big = codecs[0].get("configuration", {}).get("endian") == "big"
+    compressor = _V3_COMPRESSORS[names[1]]() if names[1:] else None
+    return _Plain(array.dtype.newbyteorder(">" if is_big else "<"), order, compressor)

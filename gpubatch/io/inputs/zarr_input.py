@@ -1,0 +1,56 @@
+"""Zarr groups and lone arrays, v2 and v3."""
+
+import warnings
+from typing import Any
+
+import zarr
+from zarr.abc.store import Store
+
+from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
+from gpubatch.io.fill_values import decode_fill
+from gpubatch.io.inputs.zarr_chunks import ChunkedArray
+from gpubatch.io.objects import Objects
+
+V2_DIMS = "_ARRAY_DIMENSIONS"
+
+
+def open_zarr(store: Store, objects: Objects | None = None) -> Dataset:
+    """Without the store's `objects`, chunks are read by Zarr alone."""
+    node = zarr.open(store, mode="r")
+    if isinstance(node, zarr.Array):
+        return Dataset({LONE_ARRAY: _variable(LONE_ARRAY, node, objects)})
+    # Consolidated metadata goes stale when an array is added or resized, but a web server that
+    # lists no folders has nothing else.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")
+        listed = dict(zarr.open_group(store, mode="r", use_consolidated=False).members())
+    members = sorted((listed or dict(node.members())).items())
+    arrays = {name: member for name, member in members if isinstance(member, zarr.Array)}
+    return Dataset(
+        {name: _variable(name, array, objects) for name, array in arrays.items()},
+        dict(node.attrs),
+        tuple(name for name, _ in members if name not in arrays),
+    )
+
+
+def _variable(name: str, array: Any, objects: Objects | None) -> Variable:
+    if "pickle" in repr((array.filters, array.compressors, array.serializer)).lower():
+        raise ValueError(f"'{name}' is stored with pickle, so reading it could run any code")
+    attrs: dict[str, Any] = dict(array.attrs)
+    v2_dims = attrs.pop(V2_DIMS, None)
+    dims = getattr(array.metadata, "dimension_names", None) or v2_dims or ()
+    named = len(dims) == array.ndim and all(dims)
+    dims = tuple(dims) if named else numbered_dims(array.ndim)
+    is_coordinate = dims == (name,)
+    if "_FillValue" in attrs:
+        attrs["_FillValue"] = decode_fill(attrs["_FillValue"], array.dtype)
+
+    ambiguous = False
+    fill = array.metadata.fill_value
+    if array.metadata.zarr_format == 2 and v2_dims is not None and array.dtype.kind in "iufc":
+        # 0 is what Zarr fills with when nobody chose.
+        if fill is not None and fill != 0:
+            attrs["_FillValue"] = fill.item()
+        ambiguous = fill == 0 and array.dtype.kind in "iu" and not is_coordinate
+    data = ChunkedArray(array, objects) if objects else array
+    return Variable(name, dims, data, attrs, named, bool(ambiguous))

@@ -1,0 +1,1 @@
+"""The output store: its layout, its lease and its resume record."""

@@ -1,0 +1,1 @@
+"""What is done with a job: prepare, run, submit, verify, init and report."""

@@ -1,0 +1,63 @@
+"""Lays out a first job file, with its comments."""
+
+from typing import Any, get_args
+
+from gpubatch.cf.variable import Variable
+from gpubatch.formulas.methods import Method
+from gpubatch.jobs.init.proposals import Proposal
+from gpubatch.jobs.init.text import flow
+
+SCHEMA_FILE = "gpubatch.schema.json"
+
+_MOST_LISTED = 12
+_SETTINGS = """\
+# off_grid: nan     # beyond the nodes; or a number, clamp, extrapolate, error
+missing: propagate  # or skip, which keeps values beside missing ones, as at a coast
+
+cluster:
+  device: auto      # every GPU if there are any, otherwise the CPU
+  # memory: 4GiB    # of each worker; blocks are sized to fit
+  # kind: slurm     # or pbs, lsf, sge; each needs a walltime
+  # walltime: 02:00:00
+"""
+
+
+def job_text(
+    source: dict[str, Any],
+    output: str,
+    data: list[Variable],
+    proposals: list[Proposal],
+    notes: list[str],
+) -> str:
+    chosen, *others = proposals
+    lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE}",
+        "# Check this job with `gpubatch plan`, and run it with `gpubatch run`.",
+        "# Paths are relative to this file.",
+        "",
+        *(f"# {flow(x.name)}: {x.data.dtype.name} {flow(x.sizes)}" for x in data[:_MOST_LISTED]),
+        *([f"# and {len(data) - _MOST_LISTED} more"] if data[_MOST_LISTED:] else []),
+        *(f"# {note}" for note in notes),
+        "input:",
+        *(f"  {key}: {flow(value)}" for key, value in source.items()),
+    ]
+    if not chosen.variables:
+        lines.append(f"  # variables: {flow([data[0].name])}  # by default, all that have the axes")
+    lines += [
+        "",
+        "output:",
+        f"  path: {flow(output)}",
+        "",
+        f"# {chosen.purpose} Every other dimension is kept as it is.",
+        "# `to` is a list, {start, stop, step}, {start, stop, num}, or {path, variable}.",
+        *_axes(chosen),
+    ]
+    for other in others:
+        needs = f" It needs input.variables: {flow(other.variables)}" if other.variables else ""
+        lines += ["", f"# Or: {other.purpose}{needs}", *(f"# {line}" for line in _axes(other))]
+    methods = ", ".join(x for x in get_args(Method) if x != "linear")
+    return "\n".join([*lines, "", f"method: linear      # or {methods}", _SETTINGS])
+
+
+def _axes(proposal: Proposal) -> list[str]:
+    return ["axes:", *(f"  {flow(dim)}: {flow(axis)}" for dim, axis in proposal.axes.items())]

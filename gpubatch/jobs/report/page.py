@@ -1,0 +1,50 @@
+"""Writes the report as one HTML file that loads nothing else."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import gpubatch
+from gpubatch.cf.contents import Contents
+from gpubatch.config.loading import dump_job
+from gpubatch.config.schema import Job
+from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.io.inputs.formats import open_dataset
+from gpubatch.io.location import Location
+from gpubatch.jobs.report.pictures import compare
+from gpubatch.pages.rendering import render
+
+_MOST_COMPARISONS = 8
+
+
+def check_report_path(path: Path, stores: list[Path]) -> None:
+    """Before the job runs, so that hours of work do not end on a typing mistake."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise JobRefusedError(f"--report: {path} must name a file that ends in .html")
+    for store in stores:
+        if path.resolve().is_relative_to(store):
+            raise JobRefusedError(f"--report: {path} is inside the store {store}; choose another")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise JobRefusedError(f"--report: cannot make {path.parent}: {error.strerror}") from None
+
+
+def write_report(path: Path, job: Job, contents: Contents, summary: dict[str, Any]) -> None:
+    result = open_dataset(Location(job.output.path, job.output.storage_options), "output.path")
+    drawn = [field for field in contents.fields if all(field.shape)][:_MOST_COMPARISONS]
+    page = render(
+        "report.html",
+        job=summary,
+        version=gpubatch.__version__,
+        when=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        comparisons=[compare(x.name, x.batch_dims, contents.source, result) for x in drawn],
+        attributes={field.name: field.attrs for field in contents.fields},
+        settings=dump_job(job, shown=True),
+    )
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise JobFailedError(
+            f"{summary['output']} is complete, but the report could not be written: {error}"
+        ) from None

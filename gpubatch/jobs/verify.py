@@ -1,0 +1,69 @@
+"""Checks an output: every object against its checksum, and a sample against the reference."""
+
+from typing import Any
+
+import numpy as np
+import zarr
+
+from gpubatch.cf.casting import Casting
+from gpubatch.cf.variable import Variable
+from gpubatch.config.schema import Job
+from gpubatch.errors import JobFailedError
+from gpubatch.io.inputs.job_inputs import JobInputs
+from gpubatch.io.location import Location
+from gpubatch.io.objects import objects_at
+from gpubatch.io.outputs.destination import contents_of, record_at
+from gpubatch.io.outputs.record import faults
+from gpubatch.jobs.prepare import Prepared, output_location
+from gpubatch.jobs.recompute import recompute_sample
+
+_MOST_NAMED = 20
+_REPAIR = "`gpubatch run` repairs the output."
+_ONLY_EDITED = "Its chunks are intact, and the sampled values are right."
+_REDO = "`gpubatch run --overwrite` computes the output anew."
+
+
+def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
+    """It writes nothing. `samples` counts the patches that are recomputed in each variable."""
+    location = output_location(job)
+    prepared = Prepared(job, JobInputs(by_zarr_alone=True))
+    result: dict[str, Any] = {"output": str(location), "objects": 0, "values": 0, "seed": seed}
+
+    def verdict(problems: list[str], remedy: str) -> dict[str, Any]:
+        more = [f"and {len(problems) - _MOST_NAMED:,} more"] * (len(problems) > _MOST_NAMED)
+        named = {"problems": problems[:_MOST_NAMED] + more, "remedy": remedy if problems else None}
+        return {"ok": not problems, **result, **named}
+
+    record = record_at(objects := objects_at(location))
+    if record is None or record.finished is None:
+        state = "is unfinished" if record else "does not exist"
+        return verdict([f"it {state}"], "`gpubatch run` computes what it lacks.")
+    if difference := prepared.identity.difference_from(record.job, strictly=False):
+        return verdict([f"it is {difference}"], _REDO)
+
+    record.load()
+    listing, result["objects"] = contents_of(objects), len(record.entries) + len(record.documents)
+    edited, damaged = record.changed_documents(listing)
+    problems = [f"{key} {x}" for key, x in faults(objects, record.entries, listing) if x]
+    problems += [f"{key} is missing or torn" for key in damaged]
+    edits = [f"{key} has been edited" for key in edited]
+    if len(record.entries) != record.finished["chunks"]:
+        problems.append("its record of checksums is damaged")
+    if problems:
+        return verdict(problems + edits, _REDO if edits else _REPAIR)
+
+    stored, rng = (
+        zarr.open_group(location.store(read_only=True), mode="r"),
+        np.random.default_rng(seed),
+    )
+    for field in prepared.contents.fields:
+        attrs = Casting.of(field, job.output.dtype).attrs
+        try:
+            output = Variable(field.name, field.dims, stored[field.name], attrs)
+            compared, differences = recompute_sample(field, output, samples, rng)
+        except Exception as error:  # each file system and codec has its own
+            cause = Location(job.input.path, job.input.storage_options).describe(error)
+            raise JobFailedError(f"could not recompute '{field.name}': {cause}") from None
+        result["values"] += compared
+        problems += differences
+    return verdict(problems + edits, _REDO if problems else _ONLY_EDITED)

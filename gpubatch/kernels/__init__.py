@@ -1,1 +1,0 @@
-"""Arrays in, arrays out: the formulas, and the loops that run them on each device."""

@@ -1,0 +1,1 @@
+"""Operators: what is computed, and which input each region of an output needs."""

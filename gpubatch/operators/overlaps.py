@@ -1,0 +1,134 @@
+"""Tabulates how much of each source cell lies in each target cell, for a whole axis."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpubatch.formulas.parameters import BAND_COUNT, BAND_FIRST, BAND_SIZE, ROUNDING_SHARE_OF_CELL
+from gpubatch.operators.cells import POLE, Cells, bounds_of, whole_turns
+from gpubatch.operators.periods import one_turn, unroll
+
+Array = NDArray[Any]
+
+
+class Overlaps(NamedTuple):
+    """Its source cell `k` is the stored cell `(k + shift) % cycle`."""
+
+    table: NDArray[np.float64]  # a band for each target cell, then the weights
+    size: int
+    shift: int
+    cycle: int
+    widest: int
+
+
+def spans(table: Array, numbers: Array) -> tuple[Array, Array]:
+    """The first source cell of each of these target cells, or its state; and how many follow."""
+    firsts, counts = (table[BAND_SIZE * numbers + item] for item in (BAND_FIRST, BAND_COUNT))
+    return firsts.astype(np.int64), counts.astype(np.int64)
+
+
+def target_bounds(cells: Cells, period: float | None, rounding: float) -> Array:
+    """On a circle they follow each other with no jump, so that neighbours read neighbours."""
+    with _naming("positions"):
+        bounds = bounds_of(cells.centres, cells.target, period, cells.latitude, rounding)
+        if period is None or not len(bounds):
+            return bounds
+        sign, rising = one_turn(cells.centres.astype(np.float64), period, rounding)
+        return np.asarray(bounds + whole_turns(sign * rising - cells.centres, period)[:, None])
+
+
+def tabulate(
+    nodes: Array, cells: Cells, period: float | None, rounding: float, state: int | None
+) -> Overlaps:
+    """An uncovered cell gets `state`, or with None, the nearest source cell."""
+    targets = target_bounds(cells, period, rounding)
+    with _naming("nodes"):
+        sources, sign, shift, cycle = _line_up(nodes, cells, period, rounding, targets)
+    targets = np.sort(sign * targets, axis=1)
+
+    firsts = np.searchsorted(sources[:, 1], targets[:, 0], "right")
+    counts = np.maximum(np.searchsorted(sources[:, 0], targets[:, 1], "left") - firsts, 0)
+    owners = np.repeat(np.arange(len(targets)), counts)
+    members = np.arange(len(owners)) - (np.cumsum(counts) - counts - firsts)[owners]
+    weights = _measure(sources[members], targets[owners], rounding, cells.latitude)
+    kept = np.flatnonzero(weights)
+    weights[kept] /= np.bincount(owners, weights)[owners[kept]]
+
+    # One more weight, of 1, serves every cell that takes its nearest neighbour's value.
+    firsts = _nearest(sources, targets.mean(axis=1), sign)
+    counts, starts = np.ones_like(firsts), np.full_like(firsts, len(weights))
+    covered, at, number = np.unique(owners[kept], return_index=True, return_counts=True)
+    firsts[covered], starts[covered] = members[kept[at]], kept[at]
+    counts[covered] = kept[at + number - 1] - kept[at] + 1
+    served = np.arange(len(targets)) if state is None else covered
+
+    size = len(sources)
+    if period is not None:
+        # Of the turns laid out, only the stretch that is read stays.
+        start = int(firsts[served].min()) if served.size else 0
+        size = int((firsts + counts)[served].max(initial=start + 1)) - start
+        firsts, shift = firsts - start, (shift + start) % cycle
+    bands = np.zeros((len(targets), BAND_SIZE))
+    bands[:, BAND_FIRST] = state or 0
+    bands[served] = np.stack([firsts, counts, starts + bands.size], 1)[served]
+    table = np.concatenate([bands.ravel(), weights, [1]])
+    return Overlaps(table, size, shift, cycle, int(counts.max(initial=1)))
+
+
+@contextmanager
+def _naming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"conservative cannot make cells of the {what}: {error}") from None
+
+
+def _line_up(
+    nodes: Array, cells: Cells, period: float | None, rounding: float, targets: Array
+) -> tuple[Array, int, int, int]:
+    """Source cells times a sign, so that they rise; on a circle, for turns that hold `targets`."""
+    if cells.latitude and np.abs(nodes).max() > POLE + rounding:
+        raise ValueError(f"they are latitudes, but run from {nodes[0]:g} to {nodes[-1]:g}")
+    bounds = bounds_of(nodes, cells.source, period, cells.latitude, rounding)
+    if period is None:
+        sign, shift, cycle = 1 if nodes[-1] >= nodes[0] else -1, 0, len(nodes)
+        sources = np.sort(sign * bounds, axis=1)
+    else:
+        rising, sign, shift, cycle, _, _ = unroll(nodes, period, 1, rounding)
+        if cycle < len(nodes):  # the last node repeats the first, and may hold half its cell
+            both = [
+                bounds[0],
+                bounds[-1] - whole_turns(nodes[-1] - nodes[:1].astype(float), period),
+            ]
+            bounds[0] = np.min(both), np.max(both)
+        stored = (np.arange(cycle) + shift) % cycle
+        turn = np.sort(sign * bounds[stored], axis=1)
+        turn += whole_turns(rising[:cycle] - sign * nodes[stored].astype(float), period)[:, None]
+        reached = (sign * targets - turn[0, 0]) // period if targets.size else np.zeros(1)
+        turns = np.arange(reached.min() - 1, reached.max() + 2)
+        sources = (turn + period * turns[:, None, None]).reshape(-1, 2)
+    if (np.diff(sources, axis=0) < 0).any():
+        raise ValueError("their bounds do not follow each other in the nodes' order")
+    return sources, sign, shift, cycle
+
+
+def _measure(sources: Array, targets: Array, rounding: float, latitude: bool) -> Array:
+    """A sliver that is only rounding has no weight, or it would spread a missing value."""
+    low, high = np.maximum(sources[:, 0], targets[:, 0]), np.minimum(sources[:, 1], targets[:, 1])
+    narrower = np.minimum(sources[:, 1] - sources[:, 0], targets[:, 1] - targets[:, 0])
+    lengths = high - low
+    lengths[lengths <= np.minimum(rounding, ROUNDING_SHARE_OF_CELL * narrower)] = 0
+    if latitude:
+        # Half of sin(high) - sin(low), in a form that does not cancel near the poles.
+        return np.asarray(np.cos(np.radians(low + high) / 2) * np.sin(np.radians(lengths) / 2))
+    return np.asarray(lengths)
+
+
+def _nearest(sources: Array, middles: Array, sign: int) -> Array:
+    after = np.minimum(np.searchsorted(sources[:, 1], middles, "right"), len(sources) - 1)
+    before = np.maximum(after - 1, 0)
+    back, onward = middles - sources[before, 1], sources[after, 0] - middles
+    return np.where((back < onward) | ((back == onward) & (sign < 0)), before, after)

@@ -1,0 +1,120 @@
+"""A job's timings by worker, and what they say about where its time goes."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from gpubatch.timing.statistic import Statistic
+from gpubatch.timing.stopwatch import COMPILE, COPIES, STAGES
+
+STRAGGLER_SLOWDOWN = 1.5
+STRAGGLER_MIN_BLOCKS = 3  # fewer say more about warming up than about the worker
+
+
+class _Worker:
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.alive = True
+        self.laps = {name: Statistic() for name in (*STAGES, COMPILE, *COPIES)}
+
+    @property
+    def blocks(self) -> int:
+        return self.laps["write"].count
+
+    @property
+    def seconds_per_byte(self) -> float:
+        """Blocks differ in size, so workers are compared by this."""
+        seconds = sum(self.laps[name].total for name in (*STAGES, *COPIES))
+        return seconds / max(1, self.laps["read"].bytes + self.laps["write"].bytes)
+
+
+def _as_dict(laps: dict[str, Statistic]) -> dict[str, Any]:
+    return {
+        **{name: laps[name].as_dict() for name in (*STAGES, COMPILE)},
+        "copies": {name: laps[name].as_dict() for name in COPIES},
+    }
+
+
+class JobStats:
+    """Its size depends on the number of workers alone."""
+
+    def __init__(self, label: str, blocks: int) -> None:
+        self.label = label
+        self.running = True
+        self._blocks, self._done = blocks, 0
+        self._started = time.monotonic()
+        self._first_done = self._ended = self._started
+        self._workers: dict[str, _Worker] = {}
+
+    def add_block(self, worker: str, device: str, laps: Iterable[tuple[str, float, int]]) -> None:
+        if worker not in self._workers:
+            self._workers[worker] = _Worker(device)
+        self._workers[worker].alive = True
+        for name, seconds, nbytes in laps:
+            self._workers[worker].laps[name].add(seconds, nbytes)
+        if not self._done:
+            self._first_done = time.monotonic()
+        self._done += 1
+
+    def lose_worker(self, worker: str) -> None:
+        if self.running and worker in self._workers:
+            self._workers[worker].alive = False
+
+    def end(self) -> None:
+        self.running, self._ended = False, time.monotonic()
+
+    def clear(self) -> None:
+        """Forget the timings, but not the progress."""
+        self._workers.clear()
+
+    def as_dict(self) -> dict[str, Any]:
+        overall: dict[str, Statistic] = defaultdict(Statistic)
+        workers = {}
+        for name in sorted(self._workers, key=lambda name: (len(name), name)):
+            worker = self._workers[name]
+            workers[name] = {
+                "device": worker.device,
+                "alive": worker.alive,
+                **_as_dict(worker.laps),
+            }
+            for lap, times in worker.laps.items():
+                overall[lap].merge(times)
+        busy = {name: overall[name].total for name in (*STAGES, *COPIES) if overall[name].total}
+        bound = max(busy, key=busy.__getitem__, default=None)
+        return {
+            "label": self.label,
+            "progress": self._progress(),
+            "workers": workers,
+            "all_workers": _as_dict(overall),
+            "bound_by": bound and {"stage": bound, "share": busy[bound] / sum(busy.values())},
+            "stragglers": self._stragglers(),
+        }
+
+    def _progress(self) -> dict[str, Any]:
+        now = time.monotonic() if self.running else self._ended
+        done = min(self._done, self._blocks)  # a block is done twice if its worker died reporting
+        # From the first block on, so that queueing and compiling do not count as the pace.
+        pace = (now - self._first_done) / (done - 1) if self.running and done > 1 else None
+        return {
+            "running": self.running,
+            "done": done,
+            "total": self._blocks,
+            "seconds": now - self._started,
+            "seconds_left": None if pace is None else pace * (self._blocks - done),
+        }
+
+    def _stragglers(self) -> dict[str, float]:
+        """Workers much slower than the median of the others on their kind of device."""
+        kinds: dict[str, dict[str, float]] = defaultdict(dict)
+        for name, worker in self._workers.items():
+            if worker.blocks >= STRAGGLER_MIN_BLOCKS:
+                kinds[worker.device.partition(":")[0]][name] = worker.seconds_per_byte
+        slowdowns: dict[str, float] = {}
+        for paces in kinds.values():
+            # For any of the slower half, the others' median is that of all but the slowest.
+            others = sorted(paces.values())[:-1]
+            if others and (usual := statistics.median(others)):
+                slowdowns |= {name: pace / usual for name, pace in paces.items()}
+        return {name: x for name, x in slowdowns.items() if x >= STRAGGLER_SLOWDOWN}
