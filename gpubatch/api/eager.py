@@ -16,10 +16,11 @@ from gpubatch.api.arguments import (
     readable,
     times_as_numbers,
 )
-from gpubatch.arrays.geometry import Shape, arrange, laid_out_like, with_columns
+from gpubatch.arrays.geometry import arrange, laid_out_like, with_columns
+from gpubatch.arrays.regions import DType, Shape
 from gpubatch.backends.cpu.cpu_backend import CpuKernel
 from gpubatch.backends.cpu.threads import threads_for
-from gpubatch.formulas.methods import DType, averages, result_type
+from gpubatch.formulas.methods import averages, result_type
 from gpubatch.operators import missing as survey
 from gpubatch.operators.along_axes import Call, Interpolation
 from gpubatch.operators.axis_table import AxisSpec, AxisTable, Rules

@@ -3,14 +3,12 @@
 import itertools
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import NDArray
 
-Shape: TypeAlias = tuple[int, ...]
-Array: TypeAlias = NDArray[Any]  # or CuPy's
+from gpubatch.arrays.regions import Array, Shape
 
 
 class Geometry(NamedTuple):

@@ -1,24 +1,28 @@
-"""Arrays that are read a region at a time: where their stored chunks meet, and views of them."""
+"""Boxes of an array, and where its chunks cut them."""
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.formulas.methods import DType
-from gpubatch.planning.blocks import Region, shape_of
+Array: TypeAlias = NDArray[Any]  # or a device's own kind
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+Region: TypeAlias = tuple[slice, ...]
+Edges: TypeAlias = tuple[Array, ...]  # of chunks, along each dimension, from 0 to its size
 
-Edges: TypeAlias = tuple[NDArray[np.int64], ...]  # for each dimension, from 0 to its size
-
-_SLAB_BYTES = 4 * 2**20
+_CONTIGUOUS_BYTES = 4 * 2**20
 
 
 def whole(shape: Shape) -> Region:
     return tuple(slice(0, size) for size in shape)
+
+
+def shape_of(region: Region) -> Shape:
+    return tuple(part.stop - part.start for part in region)
 
 
 def corner(data: Any) -> Any:
@@ -33,9 +37,9 @@ def regular_edges(shape: Shape, chunks: Sequence[int]) -> Edges:
     )
 
 
-def slab_chunks(shape: Shape, itemsize: int) -> Shape:
+def contiguous_chunks(shape: Shape, itemsize: int) -> Shape:
     """Contiguous pieces of a C-order array that has no chunks of its own."""
-    chunks, room = [], max(1, _SLAB_BYTES // itemsize)
+    chunks, room = [], max(1, _CONTIGUOUS_BYTES // itemsize)
     for size in reversed(shape):
         chunks.append(max(1, min(size, room)))
         room = room // size if 0 < size <= room else 1
@@ -53,8 +57,8 @@ def edges_of(data: Any) -> Edges:
     return regular_edges(data.shape, chunks)
 
 
-def cut(part: slice, edges: NDArray[np.int64]) -> list[tuple[int, slice]]:
-    """A stretch cut at edges, with the number of the chunk that each piece is in."""
+def cut(part: slice, edges: Array) -> list[tuple[int, slice]]:
+    """A slice cut at edges, with the number of the chunk that each piece is in."""
     first = bisect.bisect_right(edges, part.start) - 1  # NumPy's search would give up the GIL
     stops = edges[first + 1 : bisect.bisect_left(edges, part.stop, first + 1)].tolist()
     pieces = enumerate(itertools.pairwise([part.start, *stops, part.stop]), first)
@@ -70,68 +74,6 @@ def pieces(region: Region, edges: Edges) -> Iterator[tuple[Shape, Region]]:
         yield tuple(number for number, _ in parts), tuple(part for _, part in parts)
 
 
-class ConcatenatedArray:
-    """An array in parts. `fetch(index, region)` reads from the part at an index of `seams`."""
-
-    def __init__(
-        self,
-        seams: Edges,
-        dtype: DType,
-        fetch: Callable[[Shape, Region], NDArray[Any]],
-        edges: Edges | None = None,
-    ) -> None:
-        self.shape, self.dtype = tuple(int(along[-1]) for along in seams), dtype
-        self.edges, self._seams, self._fetch = edges or seams, seams, fetch
-
-    def __getitem__(self, region: Region) -> NDArray[Any]:
-        out = np.empty(shape_of(region), self.dtype)
-        for index, piece in pieces(region, self._seams):
-            origin = [int(along[number]) for along, number in zip(self._seams, index, strict=True)]
-            part = self._fetch(index, shifted(piece, origin))
-            if piece == region:
-                return part.astype(self.dtype, copy=False)
-            out[shifted(piece, [x.start for x in region])] = part
-        return out
-
-
-class Selected:
-    """Along each dimension, all of an array (None), some indices, or one, which drops it."""
-
-    def __init__(self, base: Any, choices: Sequence[NDArray[np.int64] | int | None]) -> None:
-        self._base, self._choices, self._base_edges = base, list(choices), edges_of(base)
-        self.dtype = base.dtype
-        self.edges = tuple(
-            edges if choice is None else _edges_after(edges, choice)
-            for choice, edges in zip(choices, self._base_edges, strict=True)
-            if not isinstance(choice, int)
-        )
-        self.shape = tuple(int(along[-1]) for along in self.edges)
-
-    def __getitem__(self, region: Region) -> NDArray[Any]:
-        out = np.empty(shape_of(region), self.dtype)
-        # Along a chosen dimension, each piece lies in one stored chunk.
-        kept = [x for x in self._choices if not isinstance(x, int)]
-        seams = tuple(x[[0, -1]] if c is None else x for x, c in zip(self.edges, kept, strict=True))
-        for _, piece in pieces(region, seams):
-            out[shifted(piece, [x.start for x in region])] = self._read(piece)
-        return out
-
-    def _read(self, piece: Region) -> NDArray[Any]:
-        parts, box, picks = iter(piece), [], {}
-        for dim, choice in enumerate(self._choices):
-            if choice is None:
-                box.append(next(parts))
-                continue
-            indices = np.array([choice]) if isinstance(choice, int) else choice[next(parts)]
-            box.append(slice(int(indices.min()), int(indices.max()) + 1))
-            if (np.diff(indices) != 1).any():
-                picks[dim] = indices - box[-1].start
-        block = np.asarray(self._base[tuple(box)])
-        for dim, indices in picks.items():
-            block = block.take(indices, dim)
-        return block.reshape(shape_of(piece))
-
-
-def _edges_after(edges: NDArray[np.int64], indices: NDArray[np.int64]) -> NDArray[np.int64]:
-    chunks = np.searchsorted(edges, indices, "right")
-    return np.concatenate([[0], np.flatnonzero(np.diff(chunks)) + 1, [len(indices)]])
+def within(region: Region, outer: Region) -> Any:
+    """The index of a region in an array that holds `outer`. It gives a view even at rank 0."""
+    return (*shifted(region, [part.start for part in outer]), ...)

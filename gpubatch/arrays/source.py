@@ -1,34 +1,30 @@
-"""Reads part of a stored array into memory that the caller owns."""
+"""The contract of an array that is read a region at a time."""
 
-import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
+import numpy as np
 
-from gpubatch.arrays.regions import cut, pieces, shifted
-from gpubatch.cf.variable import Variable
-from gpubatch.io.inputs.zarr_chunks import ChunkedArray, Scratch
-from gpubatch.planning.blocks import Region
+from gpubatch.arrays.regions import Array, DType, Edges, Region, Shape, shape_of
+
+Scratch: TypeAlias = Callable[[str, Shape, Any], Array]  # memory for a use, of a shape and type
 
 
-def read_into(
-    variable: Variable, region: Region, out: NDArray[Any], group_bytes: float, scratch: Scratch
-) -> None:
-    """Decodes stored chunks together only up to `group_bytes`, however thin a slice is wanted.
+def fresh(_use: str, shape: Shape, dtype: Any) -> Array:
+    return np.empty(shape, dtype)
 
-    A reused buffer saves a fresh one's page faults, and a pinned one saves a copy.
-    """
-    room = max(1, group_bytes // max(1, variable.chunk_bytes))
-    groups = []
-    for part, edges in reversed(list(zip(region, variable.edges, strict=True))):
-        crossed = cut(part, edges)
-        together = max(1, math.floor(min(room, len(crossed))))
-        groups.append(edges[[number for number, _ in crossed[::together]] + [-1]])
-        room = max(1, room // together)
-    for _, piece in pieces(region, tuple(reversed(groups))):
-        within: Any = (*shifted(piece, [part.start for part in region]), ...)
-        target = out[within]
-        if isinstance(variable.data, ChunkedArray):
-            variable.data.read_into(piece, target, scratch)
-        else:
-            target[...] = variable.data[piece]
+
+class Source:
+    """A subclass defines whichever of the two ways of reading suits it, and gets the other."""
+
+    shape: Shape
+    dtype: DType
+    edges: Edges
+
+    def __getitem__(self, region: Region) -> Array:
+        self.read_into(region, out := np.empty(shape_of(region), self.dtype), fresh)
+        return out
+
+    def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
+        """A reused `out` saves a fresh one's page faults, and a pinned one saves a copy."""
+        out[...] = self[region]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Shape
 from gpubatch.backends.cpu.threads import threads_for
 from gpubatch.operators.along_axes import Call, Interpolation
 from gpubatch.timing.stopwatch import COMPILE, Stopwatch

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpubatch.arrays.geometry import Geometry, Shape
+from gpubatch.arrays.geometry import Geometry
+from gpubatch.arrays.regions import Shape
 from gpubatch.formulas.dialect import Cast
 from gpubatch.formulas.indexing import broadcast_strides
 

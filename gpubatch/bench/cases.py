@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Shape
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.formulas.methods import TAPS
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.arrays.regions import DType
 from gpubatch.cf.fields import Field
 from gpubatch.errors import JobFailedError, JobRefusedError
-from gpubatch.formulas.methods import DType
 
 
 class Casting(NamedTuple):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpubatch.arrays.regions import Selected
+from gpubatch.arrays.views import Selected
 from gpubatch.cf import conventions, times
 from gpubatch.cf.alignment import check_same_coordinate
 from gpubatch.cf.axes import ResolvedAxis

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.formulas.methods import DType, floating_type
+from gpubatch.arrays.regions import DType
+from gpubatch.formulas.methods import floating_type
 
 PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_Unsigned")
 MISSING_ATTRIBUTES = ("_FillValue", "missing_value")

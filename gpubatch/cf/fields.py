@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays.geometry import Geometry, Shape
+from gpubatch.arrays.geometry import Geometry
+from gpubatch.arrays.regions import Shape
 from gpubatch.cf import conventions, times
 from gpubatch.cf.alignment import check_same_labels
 from gpubatch.cf.axes import ResolvedAxis

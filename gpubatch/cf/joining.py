@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.arrays.regions import ConcatenatedArray, slab_chunks
+from gpubatch.arrays.regions import Region, Shape, contiguous_chunks
+from gpubatch.arrays.views import ConcatenatedArray
 from gpubatch.cf import conventions, times
 from gpubatch.cf.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import Dataset, Variable
-from gpubatch.planning.blocks import Region, block_indices, block_region
+from gpubatch.planning.blocks import block_indices, block_region
 
 
 def join(files: Mapping[str, Dataset]) -> Dataset:
@@ -103,7 +103,7 @@ def _join_variable(name: str, dim: str, files: list[Dataset]) -> Variable:
 
 def _all_equal(parts: list[Variable]) -> bool:
     first = parts[0]
-    slab = slab_chunks(first.shape, first.data.dtype.itemsize)
+    slab = contiguous_chunks(first.shape, first.data.dtype.itemsize)
     for index in block_indices(first.shape, slab):
         ours = first.read(region := block_region(first.shape, slab, index))
         if not all(np.array_equal(ours, x.read(region), first.is_numeric) for x in parts[1:]):

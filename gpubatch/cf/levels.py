@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.arrays.regions import DType
 from gpubatch.cf.conventions import disagreement
 from gpubatch.cf.variable import Dataset, Variable
-from gpubatch.formulas.methods import DType
 
 _PRESSURE = {"standard_name": "air_pressure", "positive": "down"}
 _HEIGHT = {"standard_name": "altitude", "positive": "up"}

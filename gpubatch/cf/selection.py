@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import Selected
+from gpubatch.arrays.views import Selected
 from gpubatch.cf import times
 from gpubatch.cf.axes import find_dim
 from gpubatch.cf.conventions import is_longitude, with_coordinates

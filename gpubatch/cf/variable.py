@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.arrays.regions import Edges, edges_of, whole
+from gpubatch.arrays.regions import DType, Edges, Region, Shape, edges_of, whole
 from gpubatch.cf.encoding import Encoding
 from gpubatch.errors import JobRefusedError, suggest
-from gpubatch.formulas.methods import DType
-from gpubatch.planning.blocks import Region
 
 LONE_ARRAY = "values"
 

@@ -12,8 +12,8 @@ from dask._task_spec import DataNode, List, Task, TaskRef
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.arrays.regions import ConcatenatedArray, pieces, whole
+from gpubatch.arrays.regions import Region, Shape, pieces, whole
+from gpubatch.arrays.views import ConcatenatedArray
 from gpubatch.backends.contract import CpuDevice
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
@@ -22,7 +22,7 @@ from gpubatch.execution.evaluator import BlockEvaluator
 from gpubatch.execution.plan import Plan, workload_of
 from gpubatch.execution.reading import Reader, batch_region, region_of, value_regions
 from gpubatch.operators.windows import sweeps
-from gpubatch.planning.blocks import Region, choose_chunks
+from gpubatch.planning.blocks import choose_chunks
 
 
 def check_known_positions(field: Field) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Shape
 from gpubatch.backends.contract import CpuDevice
 from gpubatch.cf.fields import Field
 from gpubatch.cf.times import NOT_A_TIME

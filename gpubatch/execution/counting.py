@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.arrays.regions import Region, shape_of
 from gpubatch.cf.fields import Field
 from gpubatch.errors import JobFailedError
 from gpubatch.operators import missing as survey
 from gpubatch.operators.missing import Missing
-from gpubatch.planning.blocks import Region, shape_of
 
 Array = NDArray[Any]
 

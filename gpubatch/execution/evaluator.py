@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch.arrays.geometry import laid_out_like
-from gpubatch.arrays.regions import shifted
+from gpubatch.arrays.regions import Region, shape_of, shifted
 from gpubatch.backends.contract import Device, ThreadContext
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.counting import count_missing
@@ -20,7 +20,6 @@ from gpubatch.execution.reading import Reader, naming_failures
 from gpubatch.operators.along_axes import Call
 from gpubatch.operators.missing import Missing
 from gpubatch.operators.windows import ReadPass, sweeps
-from gpubatch.planning.blocks import Region, shape_of
 
 Array = NDArray[Any]
 

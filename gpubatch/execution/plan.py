@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from dask.utils import format_bytes
 
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Region, Shape
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
 from gpubatch.config.schema import Output
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.planning import blocks
-from gpubatch.planning.blocks import Region
 from gpubatch.planning.workload import Extra, Limits, Workload
 
 MOST_IN_A_GROUP = 8

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.source import read_into
+from gpubatch.arrays.regions import Region, cut, pieces, shape_of, within
+from gpubatch.arrays.source import Scratch, Source
 from gpubatch.backends.contract import ThreadContext
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import GpubatchError, JobFailedError, StoreError
 from gpubatch.operators.windows import Window
-from gpubatch.planning.blocks import Region, shape_of
 from gpubatch.planning.workload import READ_GROUP_BYTES
 
 Array = NDArray[Any]
@@ -165,3 +165,21 @@ def naming_failures(action: str, name: str, region: Region) -> Iterator[None]:
         where = ", ".join(f"{part.start}:{part.stop}" for part in region)
         cause = error if is_named else f"{type(error).__name__}: {error}"
         raise JobFailedError(f"could not {action} {name}[{where}]: {cause}") from error
+
+
+def read_into(
+    variable: Variable, region: Region, out: Array, group_bytes: float, scratch: Scratch
+) -> None:
+    """Decodes stored chunks together only up to `group_bytes`, however thin a slice is wanted."""
+    room = max(1, group_bytes // max(1, variable.chunk_bytes))
+    groups = []
+    for part, edges in reversed(list(zip(region, variable.edges, strict=True))):
+        crossed = cut(part, edges)
+        together = max(1, math.floor(min(room, len(crossed))))
+        groups.append(edges[[number for number, _ in crossed[::together]] + [-1]])
+        room = max(1, room // together)
+    for _, piece in pieces(region, tuple(reversed(groups))):
+        if isinstance(variable.data, Source):
+            variable.data.read_into(piece, out[within(piece, region)], scratch)
+        else:
+            out[within(piece, region)] = variable.data[piece]

@@ -10,10 +10,10 @@ from dask.blockwise import optimize_blockwise
 from distributed import get_worker
 from numpy.typing import NDArray
 
+from gpubatch.arrays.regions import Region
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.worker import TIMINGS_TOPIC, processor_of
 from gpubatch.execution.writing import Slab
-from gpubatch.planning.blocks import Region
 
 
 class Wave(NamedTuple):

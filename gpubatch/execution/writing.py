@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Reschedule
 
-from gpubatch.arrays.regions import shifted
+from gpubatch.arrays.regions import Region, shifted
 from gpubatch.backends.contract import Device
 from gpubatch.cf.casting import Casting
 from gpubatch.execution.evaluator import BlockEvaluator, Computed
@@ -17,7 +17,6 @@ from gpubatch.execution.reading import Reader, naming_failures
 from gpubatch.io.objects import Objects
 from gpubatch.io.outputs.record import Entry
 from gpubatch.io.outputs.zarr_output import OutputArray
-from gpubatch.planning.blocks import Region
 from gpubatch.timing.stopwatch import Timing
 
 _SECONDS_TO_LAND = 2

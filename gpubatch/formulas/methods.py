@@ -1,13 +1,13 @@
 """The methods, and the types that they compute in."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gpubatch.arrays.regions import DType
 from gpubatch.errors import suggest
 from gpubatch.formulas.dialect import Cast
 
-DType: TypeAlias = np.dtype[Any]
 Method: TypeAlias = Literal[
     "nearest", "lower", "linear", "cosine", "cubic", "pchip", "conservative"
 ]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Shape
 from gpubatch.formulas.blend import Blend
 from gpubatch.formulas.methods import averages
 from gpubatch.formulas.parameters import StencilSpec

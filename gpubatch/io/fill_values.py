@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.formulas.methods import DType
+from gpubatch.arrays.regions import DType
 
 
 def decode_fill(stored: Any, dtype: DType) -> Any:

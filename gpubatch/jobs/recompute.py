@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpubatch import reference
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Shape
 from gpubatch.cf.fields import Field
 from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.cf.variable import Variable

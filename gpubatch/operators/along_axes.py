@@ -5,9 +5,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpubatch.arrays.geometry import Geometry
+from gpubatch.arrays.regions import DType
 from gpubatch.backends.operands import Operands, Strided
 from gpubatch.formulas.blend import Blend
-from gpubatch.formulas.methods import DType, copies_bits, element_of, why_unsupported
+from gpubatch.formulas.methods import copies_bits, element_of, why_unsupported
 from gpubatch.formulas.parameters import OFF_GRID
 from gpubatch.formulas.spec import KernelSpec
 from gpubatch.operators.axis_table import AxisSpec, make_table

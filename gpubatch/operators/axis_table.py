@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.arrays.regions import DType
 from gpubatch.formulas import parameters
 from gpubatch.formulas.dialect import Cast
-from gpubatch.formulas.methods import TAPS, DType, averages, floating_type
+from gpubatch.formulas.methods import TAPS, averages, floating_type
 from gpubatch.formulas.parameters import ROUNDING_SHARE_OF_CELL, ROUNDING_ULPS, StencilSpec
 from gpubatch.operators.cells import Cells
 from gpubatch.operators.overlaps import tabulate, target_bounds

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Geometry, Shape
+from gpubatch.arrays.geometry import Geometry
+from gpubatch.arrays.regions import Shape
 from gpubatch.operators.periods import unroll
 
 Array = NDArray[Any]

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpubatch.arrays.regions import DType
 from gpubatch.errors import suggest
 from gpubatch.formulas.dialect import MAX_AXES
-from gpubatch.formulas.methods import DType
 from gpubatch.operators.axis_table import EDGE_RULES
 
 OFF_GRID_CODE, BAD_COLUMN_CODE, FORBIDDEN_CODE = 1, 2, 3

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.arrays.regions import cut
+from gpubatch.arrays.regions import Region, Shape, cut
 from gpubatch.cf.fields import Field
 from gpubatch.operators.axis_table import AxisTable
 from gpubatch.operators.missing import first_nodes
 from gpubatch.operators.overlaps import spans
 from gpubatch.operators.slice_maps import SliceMap, stretches
-from gpubatch.planning.blocks import Region
 
 Array = NDArray[Any]
 _FEWEST_POINTS_SORTED = 4096

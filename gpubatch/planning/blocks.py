@@ -7,12 +7,9 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
 
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Region, Shape
 from gpubatch.planning.workload import Limits, Workload
-
-Region: TypeAlias = tuple[slice, ...]
 
 MIN_CHUNK_BYTES = 4 * 2**20
 MAX_CHUNK_BYTES = 32 * 2**20
@@ -120,10 +117,6 @@ def grid_of(shape: Shape, block: Shape) -> Shape:
 
 def block_indices(shape: Shape, block: Shape) -> Iterator[Shape]:
     return itertools.product(*map(range, grid_of(shape, block)))
-
-
-def shape_of(region: Region) -> Shape:
-    return tuple(part.stop - part.start for part in region)
 
 
 def block_region(shape: Shape, block: Shape, index: Shape) -> Region:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gpubatch.arrays.geometry import Shape
+from gpubatch.arrays.regions import Shape
 
 READ_GROUP_BYTES = 16 * 2**20  # of stored chunks that are decoded together
 

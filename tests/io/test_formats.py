@@ -91,7 +91,7 @@ def test_files_that_do_not_join_are_refused(tmp_path, second, message):
 
 @pytest.mark.parametrize(("order", "dtype"), [("C", "<f8"), ("F", ">i2")])
 def test_npy(tmp_path, rng, monkeypatch, order, dtype):
-    monkeypatch.setattr(arrays, "_SLAB_BYTES", 100)
+    monkeypatch.setattr(arrays, "_CONTIGUOUS_BYTES", 100)
     values = (100 * rng.random((4, 9, 5))).astype(dtype, order)
     np.save(tmp_path / "in.npy", values)
     result = interpolated(tmp_path, tmp_path / "in.npy", {1: {"to": [0.5, 7.25]}})

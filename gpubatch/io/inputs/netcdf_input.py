@@ -8,12 +8,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import slab_chunks
+from gpubatch.arrays.regions import Region, contiguous_chunks
 from gpubatch.cf.joining import join
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.values import public
 from gpubatch.io.location import Location
-from gpubatch.planning.blocks import Region
 
 _AS_STORED = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
@@ -24,7 +23,9 @@ class _Stored:
     def __init__(self, variable: xr.Variable, location: Location) -> None:
         self._place = location
         self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
-        chunks = variable.encoding.get("chunksizes") or slab_chunks(self.shape, self.dtype.itemsize)
+        chunks = variable.encoding.get("chunksizes") or contiguous_chunks(
+            self.shape, self.dtype.itemsize
+        )
         self.chunks = tuple(chunks[: len(self.shape)])
 
     def __getitem__(self, region: Region) -> NDArray[Any]:

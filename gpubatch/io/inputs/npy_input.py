@@ -8,11 +8,10 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.arrays.regions import ConcatenatedArray, Edges, regular_edges, slab_chunks
+from gpubatch.arrays.regions import Edges, Region, Shape, contiguous_chunks, regular_edges
+from gpubatch.arrays.views import ConcatenatedArray
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.location import Location
-from gpubatch.planning.blocks import Region
 
 
 def open_npy(location: Location) -> Dataset:
@@ -30,7 +29,7 @@ def open_npy(location: Location) -> Dataset:
     if filesystem.size(path) < start + math.prod(shape) * dtype.itemsize:
         raise ValueError(f"it is too short for its shape, {shape}")
     step = -1 if fortran else 1
-    edges = regular_edges(shape, slab_chunks(shape[::step], dtype.itemsize)[::step])
+    edges = regular_edges(shape, contiguous_chunks(shape[::step], dtype.itemsize)[::step])
     fetch = partial(_fetch, location, start, dtype, "F" if fortran else "C", edges)
     values = Variable(
         LONE_ARRAY, numbered_dims(len(shape)), ConcatenatedArray(edges, dtype, fetch), named=False

@@ -2,22 +2,24 @@
 
 import errno
 import struct
-from collections.abc import Callable, Container
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 import numcodecs
 import numpy as np
-from numpy.typing import NDArray
 from zarr.core.buffer.cpu import NDBuffer
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.arrays.regions import pieces, regular_edges, shifted
-from gpubatch.formulas.methods import DType
+from gpubatch.arrays.regions import (
+    Array,
+    DType,
+    Region,
+    Shape,
+    pieces,
+    regular_edges,
+    shifted,
+)
+from gpubatch.arrays.source import Scratch, Source, fresh
 from gpubatch.io.objects import Files, Objects
-from gpubatch.planning.blocks import Region, shape_of
-
-Array: TypeAlias = NDArray[Any]
-Scratch: TypeAlias = Callable[[str, Shape, Any], Array]  # memory for a use, of a shape and type
 
 _V3_COMPRESSORS = {"blosc": numcodecs.Blosc, "zstd": numcodecs.Zstd, "gzip": numcodecs.GZip}
 _BLOSC_HEADER = struct.Struct("<4xI4xI")  # the sizes, decoded and stored
@@ -31,11 +33,7 @@ class _Plain(NamedTuple):
     compressor: Any
 
 
-def fresh(_use: str, shape: Shape, dtype: Any) -> Array:
-    return np.empty(shape, dtype)
-
-
-class ChunkedArray:
+class ChunkedArray(Source):
     """Plain chunks go straight to numcodecs, which saves Zarr's copies and its event loop."""
 
     def __init__(self, array: Any, objects: Objects) -> None:
@@ -43,6 +41,7 @@ class ChunkedArray:
         self._array, self._objects, self._plain = array, objects, _plain_form(array)
         self._unit = array.shards or array.chunks
         self._edges = regular_edges(self.shape, self._unit)
+        self.edges = regular_edges(self.shape, self.chunks)
         self._present: Array | None = None
 
     def expect(self, keys: Container[str]) -> None:
@@ -53,10 +52,6 @@ class ChunkedArray:
 
     def _key(self, index: Shape) -> str:
         return f"{self._array.path}/{self._array.metadata.encode_chunk_key(index)}".lstrip("/")
-
-    def __getitem__(self, region: Region) -> Array:
-        self.read_into(region, out := np.empty(shape_of(region), self.dtype), fresh)
-        return out
 
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
         objects, origin = self._objects, [part.start for part in region]

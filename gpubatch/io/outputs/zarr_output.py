@@ -13,13 +13,18 @@ from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
-from gpubatch.arrays.geometry import Shape
-from gpubatch.arrays.regions import pieces, regular_edges, slab_chunks, whole
+from gpubatch.arrays.regions import (
+    DType,
+    Region,
+    Shape,
+    contiguous_chunks,
+    pieces,
+    regular_edges,
+    whole,
+)
 from gpubatch.cf.variable import Variable
-from gpubatch.formulas.methods import DType
 from gpubatch.io.fill_values import encode_fill
 from gpubatch.io.inputs.zarr_input import V2_DIMS
-from gpubatch.planning.blocks import Region
 
 # In the order of writing: a Zarr v2 array or group opens only once its attributes are there.
 METADATA = (".zattrs", ".zmetadata", ".zarray", ".zgroup", "zarr.json")
@@ -116,7 +121,7 @@ class OutputGroup:
         shape, dtype = variable.shape, variable.data.dtype
         dtype = dtype.newbyteorder("=") if variable.is_numeric else dtype
         header = Header(variable.name, variable.dims, shape, dtype, variable.attrs)
-        self.create(header, chunks or slab_chunks(shape, dtype.itemsize))
+        self.create(header, chunks or contiguous_chunks(shape, dtype.itemsize))
         self._copied.append(variable)
 
     def copied_chunks(self) -> dict[str, Callable[[], bytes]]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpubatch.arrays.regions import Selected
+from gpubatch.arrays.views import Selected
 from gpubatch.cf.variable import Dataset, Variable
 
 _MOST_PIXELS, _FEWEST_PIXELS = 800, 100  # along a side

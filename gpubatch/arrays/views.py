@@ -1,0 +1,87 @@
+"""Sources that are made of other arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpubatch.arrays.regions import (
+    Array,
+    DType,
+    Edges,
+    Region,
+    Shape,
+    edges_of,
+    pieces,
+    shape_of,
+    shifted,
+    within,
+)
+from gpubatch.arrays.source import Source
+
+
+class ConcatenatedArray(Source):
+    """An array in parts. `fetch(index, region)` reads from the part at an index of `seams`."""
+
+    def __init__(
+        self,
+        seams: Edges,
+        dtype: DType,
+        fetch: Callable[[Shape, Region], Array],
+        edges: Edges | None = None,
+    ) -> None:
+        self.shape, self.dtype = tuple(int(along[-1]) for along in seams), dtype
+        self.edges, self._seams, self._fetch = edges or seams, seams, fetch
+
+    def __getitem__(self, region: Region) -> Array:
+        out = np.empty(shape_of(region), self.dtype)
+        for index, piece in pieces(region, self._seams):
+            origin = [int(along[number]) for along, number in zip(self._seams, index, strict=True)]
+            part = self._fetch(index, shifted(piece, origin))
+            if piece == region:
+                return part.astype(self.dtype, copy=False)
+            out[within(piece, region)] = part
+        return out
+
+
+class Selected(Source):
+    """Along each dimension, all of an array (None), some indices, or one, which drops it."""
+
+    def __init__(self, base: Any, choices: Sequence[Array | int | None]) -> None:
+        self._base, self._choices, self._base_edges = base, list(choices), edges_of(base)
+        self.dtype = base.dtype
+        self.edges = tuple(
+            edges if choice is None else _edges_after(edges, choice)
+            for choice, edges in zip(choices, self._base_edges, strict=True)
+            if not isinstance(choice, int)
+        )
+        self.shape = tuple(int(along[-1]) for along in self.edges)
+
+    def __getitem__(self, region: Region) -> Array:
+        out = np.empty(shape_of(region), self.dtype)
+        # Along a chosen dimension, each piece lies in one stored chunk.
+        kept = [x for x in self._choices if not isinstance(x, int)]
+        seams = tuple(x[[0, -1]] if c is None else x for x, c in zip(self.edges, kept, strict=True))
+        for _, piece in pieces(region, seams):
+            out[within(piece, region)] = self._read(piece)
+        return out
+
+    def _read(self, piece: Region) -> Array:
+        parts, box, picks = iter(piece), [], {}
+        for dim, choice in enumerate(self._choices):
+            if choice is None:
+                box.append(next(parts))
+                continue
+            indices = np.array([choice]) if isinstance(choice, int) else choice[next(parts)]
+            box.append(slice(int(indices.min()), int(indices.max()) + 1))
+            if (np.diff(indices) != 1).any():
+                picks[dim] = indices - box[-1].start
+        block = np.asarray(self._base[tuple(box)])
+        for dim, indices in picks.items():
+            block = block.take(indices, dim)
+        return block.reshape(shape_of(piece))
+
+
+def _edges_after(edges: Array, indices: Array) -> Array:
+    chunks = np.searchsorted(edges, indices, "right")
+    return np.concatenate([[0], np.flatnonzero(np.diff(chunks)) + 1, [len(indices)]])
