@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from functools import partial
 
 import pytest
@@ -47,7 +48,7 @@ EXPECTED = {
         "-l select=1:ncpus=8:mem=32768MB:ngpus=1",
         "-l walltime=26:30:30",
     ],
-    "lsf": ["#BSUB", "-q fast", "-P 'ab 12'", "-n 8", "-W 26:31", '-gpu "num=1"'],
+    "lsf": ["#BSUB", "-q fast", '-P "ab 12"', "-n 8", "-W 26:31", '-gpu "num=1"'],
     "sge": [
         "#$",
         "-q fast",
@@ -85,7 +86,7 @@ def test_directives(tmp_path, kind):
     assert any("48:00" in line for line in header)
 
 
-def test_auto_means_cpu_workers_and_site_directives_can_replace_ours(tmp_path):
+def test_auto_means_cpu_workers_and_the_users_directives_can_replace_ours(tmp_path):
     assert "dask_worker" in dry_run(tmp_path, kind="slurm", walltime="1h", device="auto")["worker"]
     options = {"job_directives_skip": ["--gres", "--mem"]}
     worker = dry_run(
@@ -179,3 +180,44 @@ def test_each_queues_answers_are_understood(tmp_path, monkeypatch, kind, program
         (tmp_path / name).chmod(0o755)
     assert Queue(kind).submit("", tmp_path) == "4711"
     assert list(Queue(kind).unfinished()) == ["4711"]
+
+
+def run_python(code, folder):
+    """Run code in a process that has not imported dask-jobqueue, with a queue's job as `job`."""
+    cluster = {"kind": "slurm", "walltime": "1h"}
+    job = job_for(folder, "sample:ridges", {"latitude": {"to": [0.5]}}, cluster=cluster)
+    # With no sbatch to be found, a run that gets as far as the queue stops there.
+    return subprocess.check_output(
+        [sys.executable, "-c", f"job = {job!r}\n{textwrap.dedent(code)}"],
+        env=os.environ | {"PATH": str(folder)},
+        cwd=ROOT,
+        text=True,
+    ).splitlines()
+
+
+def test_ctrl_c_still_interrupts_once_a_queue_has_been_used(tmp_path):
+    code = """
+        import contextlib, signal, sys, gpubatch
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with contextlib.suppress(ValueError):
+            gpubatch.run(job)
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            print("dask_jobqueue" in sys.modules)
+    """
+    assert run_python(code, tmp_path) == ["True"]
+
+
+def test_another_thread_is_told_how_to_use_a_queue_and_then_can(tmp_path):
+    code = """
+        import concurrent.futures, gpubatch
+        thread = concurrent.futures.ThreadPoolExecutor()
+        print(thread.submit(gpubatch.run, job).exception())
+        from gpubatch.cluster.queues.dialects import job_class
+        job_class('slurm')
+        print(thread.submit(gpubatch.run, job).exception())
+    """
+    before, after = run_python(code, tmp_path)
+    assert "from gpubatch.cluster.queues.dialects import job_class; job_class('slurm')" in before
+    assert "there is no sbatch here" in after

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from gpubatch.cluster.queues.dialects import DIALECTS
+from gpubatch.cluster.queues.dialects import DIALECTS, job_class
 from gpubatch.errors import JobRefusedError
 
 _TIMEOUT_SECONDS = 300
-# Sites print banners with numbers of their own, so the id is known by the words around it.
+# Clusters print banners with numbers of their own, so the id is known by the words around it.
 _JOB_ID = re.compile(
     r"^(?:Submitted batch job |Job <|Your job |(?=\d+(?:[.;]\S+)?$))(\d+)", re.MULTILINE
 )
@@ -18,8 +18,8 @@ _JOB_ID = re.compile(
 
 class Queue:
     def __init__(self, kind: str) -> None:
-        self._dialect = DIALECTS[kind]
-        self._submit = shlex.split(self._dialect.job_class.submit_command)
+        self._listing, self._job_class = DIALECTS[kind].listing, job_class(kind)
+        self._submit = shlex.split(self._job_class.submit_command)
         if shutil.which(self._submit[0]) is None:
             raise JobRefusedError(
                 f"cluster.kind is {kind}, but there is no {self._submit[0]} here. Run this on "
@@ -38,7 +38,7 @@ class Queue:
 
     def unfinished(self) -> dict[str, str] | None:
         """What the queue says of each of this user's jobs, by id; None if it did not answer."""
-        answer = _run(list(self._dialect.listing))
+        answer = _run(list(self._listing))
         if answer.returncode and "No unfinished job" not in answer.stderr:
             return None
         lines = re.findall(r"^\s*(\d+)\S*[ \t]*(.*)$", answer.stdout, re.MULTILINE)
@@ -46,7 +46,7 @@ class Queue:
 
     def cancel(self, job_ids: list[str]) -> None:
         if job_ids:
-            _run([*shlex.split(self._dialect.job_class.cancel_command), *job_ids])
+            _run([*shlex.split(self._job_class.cancel_command), *job_ids])
 
 
 def _run(

@@ -2,87 +2,81 @@
 
 import math
 import shlex
+import signal
+import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
-from unittest import mock
+from typing import Any, NamedTuple, TypeAlias
 
-from gpubatch.config.cluster_schema import clock_time
+from gpubatch.cluster.hardware import Resources
+from gpubatch.config.cluster_schema import Cluster
+from gpubatch.errors import JobRefusedError
 
-# Importing dask-jobqueue makes Ctrl-C exit with status 0, and fails outside the main thread.
-with mock.patch("signal.signal"):
-    from dask_jobqueue.lsf import LSFJob
-    from dask_jobqueue.pbs import PBSJob
-    from dask_jobqueue.sge import SGEJob
-    from dask_jobqueue.slurm import SLURMJob
+_Header: TypeAlias = tuple[dict[str, Any], list[str]]  # dask-jobqueue's keywords, and directives
 
 
-class Request(NamedTuple):
-    """One queue job's needs."""
-
-    log: Path  # in the folder that it is submitted from; the job takes its name
-    cores: int
-    memory: int
-    gpu: bool
-    walltime: int
-    queue: str | None
-    account: str | None
-    directives: list[str]
+def job_class(kind: str) -> Any:
+    """Import dask-jobqueue's class for one job in a kind of queue, leaving Ctrl-C as it was."""
+    # The first import sets a SIGINT handler that exits with status 0. Only the main thread may.
+    is_first, handler = "dask_jobqueue" not in sys.modules, signal.getsignal(signal.SIGINT)
+    if is_first and threading.current_thread() is not threading.main_thread():
+        raise JobRefusedError(
+            "a queue needs dask-jobqueue, which only the main thread can import. Run the job "
+            f"there, or first run this there: from {__name__} import job_class; job_class('{kind}')"
+        )
+    try:
+        import dask_jobqueue
+    finally:
+        if is_first:
+            signal.signal(signal.SIGINT, handler or signal.SIG_DFL)
+    return getattr(dask_jobqueue, f"{kind.upper()}Cluster").job_cls
 
 
 class Dialect(NamedTuple):
-    job_class: Any
     prefix: str  # of a directive
     listing: tuple[str, ...]  # prints this user's unfinished jobs, a line each, the id first
     find_node: str  # a command that names the host of job {}
-    options: tuple[str, ...]  # that the job file may pass to `job_class`
-    spell: Callable[[Request], tuple[dict[str, Any], list[str]]]  # keywords and directives
+    options: tuple[str, ...]  # that the job file may pass to dask-jobqueue
+    header: Callable[[Cluster, Resources, Path], _Header]  # of a job of one size, with its log
 
 
-def _account(flag: str, request: Request) -> list[str]:
-    return [f"{flag} {shlex.quote(request.account)}"] if request.account else []
+def _slurm(settings: Cluster, size: Resources, log: Path) -> _Header:
+    path = shlex.quote(str(log).replace("%", "%%"))  # Slurm expands % in the folder too
+    directives = [f"-o {path}", "--no-requeue"] + ["--gres=gpu:1"] * (size.device == "cuda")
+    return {"account": settings.account and shlex.quote(settings.account)}, directives
 
 
-def _slurm(request: Request) -> tuple[dict[str, Any], list[str]]:
-    log = shlex.quote(str(request.log).replace("%", "%%"))  # Slurm expands % in the folder too
-    directives = [f"-o {log}", "--no-requeue", *_account("-A", request)]
-    return {"walltime": clock_time(request.walltime)}, directives + ["--gres=gpu:1"] * request.gpu
-
-
-def _pbs(request: Request) -> tuple[dict[str, Any], list[str]]:
-    select = f"select=1:ncpus={request.cores}:mem={math.ceil(request.memory / 2**20)}MB"
+def _pbs(settings: Cluster, size: Resources, log: Path) -> _Header:
+    select = f"select=1:ncpus={size.threads}:mem={math.ceil(size.memory / 2**20)}MB"
     keywords = {
-        "walltime": clock_time(request.walltime),
-        "resource_spec": select + ":ngpus=1" * request.gpu,
+        "account": settings.account and shlex.quote(settings.account),
+        "resource_spec": select + ":ngpus=1" * (size.device == "cuda"),
     }
-    return keywords, [f"-o {request.log.name}", "-j oe", *_account("-A", request)]
+    return keywords, [f"-o {log.name}", "-j oe"]
 
 
-def _lsf(request: Request) -> tuple[dict[str, Any], list[str]]:
-    minutes = math.ceil(request.walltime / 60)
-    directives = [f"-o {request.log.name}", *_account("-P", request)]
-    directives += ['-gpu "num=1"'] * request.gpu
-    return {"walltime": f"{minutes // 60:02}:{minutes % 60:02}"}, directives
+def _lsf(settings: Cluster, size: Resources, log: Path) -> _Header:
+    minutes = math.ceil((settings.walltime or 0) / 60)
+    keywords = {"project": settings.account, "walltime": f"{minutes // 60:02}:{minutes % 60:02}"}
+    return keywords, [f"-o {log.name}"] + ['-gpu "num=1"'] * (size.device == "cuda")
 
 
-def _sge(request: Request) -> tuple[dict[str, Any], list[str]]:
+def _sge(settings: Cluster, size: Resources, log: Path) -> _Header:
     # Not h_vmem: CUDA reserves far more address space than it uses.
-    per_slot = f"mem_free={math.ceil(request.memory / request.cores / 2**20)}M"
-    directives = [f"-o {request.log.name}", "-S /bin/bash", *_account("-P", request)]
-    directives += [f"-pe smp {request.cores}"] * (request.cores > 1) + ["-l gpu=1"] * request.gpu
-    return {"walltime": clock_time(request.walltime), "resource_spec": per_slot}, directives
+    per_slot = f"mem_free={math.ceil(size.memory / size.threads / 2**20)}M"
+    directives = [f"-o {log.name}", "-S /bin/bash"]
+    directives += [f"-pe smp {size.threads}"] * (size.threads > 1) + ["-l gpu=1"] * (
+        size.device == "cuda"
+    )
+    project = settings.account and shlex.quote(settings.account)
+    return {"project": project, "resource_spec": per_slot}, directives
 
 
+_SQUEUE = ("squeue", "--me", "--all", "--noheader", "--format=%i %T %r")
 DIALECTS = {
-    "slurm": Dialect(
-        SLURMJob,
-        "#SBATCH",
-        ("squeue", "--me", "--all", "--noheader", "--format=%i %T %r"),
-        "squeue -h -o %B -j {}",
-        ("job_cpu", "job_mem"),
-        _slurm,
-    ),
-    "pbs": Dialect(PBSJob, "#PBS", ("qstat",), "qstat -n {}", ("resource_spec",), _pbs),
-    "lsf": Dialect(LSFJob, "#BSUB", ("bjobs", "-w"), "bjobs {}", ("lsf_units", "ncpus"), _lsf),
-    "sge": Dialect(SGEJob, "#$", ("qstat",), "qstat -j {}", ("resource_spec",), _sge),
+    "slurm": Dialect("#SBATCH", _SQUEUE, "squeue -h -o %B -j {}", ("job_cpu", "job_mem"), _slurm),
+    "pbs": Dialect("#PBS", ("qstat",), "qstat -n {}", ("resource_spec",), _pbs),
+    "lsf": Dialect("#BSUB", ("bjobs", "-w"), "bjobs {}", ("lsf_units", "ncpus"), _lsf),
+    "sge": Dialect("#$", ("qstat",), "qstat -j {}", ("resource_spec",), _sge),
 }

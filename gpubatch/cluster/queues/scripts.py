@@ -7,12 +7,12 @@ from pathlib import Path
 from gpubatch.cluster.cluster_backend import LOOPBACK, check_options
 from gpubatch.cluster.credentials import tls_arguments
 from gpubatch.cluster.hardware import Resources
-from gpubatch.cluster.queues.dialects import DIALECTS, Request
-from gpubatch.config.cluster_schema import Cluster
+from gpubatch.cluster.queues.dialects import DIALECTS, job_class
+from gpubatch.config.cluster_schema import Cluster, clock_time
 from gpubatch.errors import JobRefusedError, suggest
 
 DEFAULT_THREADS = 4
-_MEMORY_PER_THREAD = {"auto": 4 * 2**30, "cpu": 4 * 2**30, "cuda": 8 * 2**30}
+_MEMORY_PER_THREAD = {"cpu": 4 * 2**30, "cuda": 8 * 2**30}
 _DEVICE_MEMORY = 16 * 2**30  # where the job does not say; the nodes cannot be asked beforehand
 _LSF_UNITS = ("kb", "mb", "gb", "tb")
 _DRIVER_CORES = 2
@@ -28,16 +28,20 @@ def queue_resources(settings: Cluster) -> Resources:
         raise JobRefusedError(
             f"cluster.options.lsf_units: '{units}' is not valid. {suggest(units, _LSF_UNITS)}"
         )
-    threads, memory = _worker_size(settings)
     device = "cuda" if settings.device == "cuda" else "cpu"
+    threads = settings.threads or DEFAULT_THREADS
+    memory = settings.memory or threads * _MEMORY_PER_THREAD[device]
     on_gpu = (settings.device_memory or _DEVICE_MEMORY) if device == "cuda" else None
     return Resources(device, settings.workers or 1, threads, memory, on_gpu)
 
 
 def worker_script(settings: Cluster, name: str, log: Path, scheduler: str, keys: Path) -> str:
-    (threads, memory), gpu = _worker_size(settings), settings.device == "cuda"
-    command = ["dask_cuda.cli" if gpu else "distributed.cli.dask_worker", scheduler]
-    command += ["--name", name, "--nthreads", str(threads), "--memory-limit", "0"]
+    size = queue_resources(settings)
+    command = [
+        "dask_cuda.cli" if size.device == "cuda" else "distributed.cli.dask_worker",
+        scheduler,
+    ]
+    command += ["--name", name, "--nthreads", str(size.threads), "--memory-limit", "0"]
     command += ["--death-timeout", str(_DEATH_SECONDS), "--protocol", "tls", *tls_arguments(keys)]
     command += ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     for flag, value in (
@@ -45,64 +49,46 @@ def worker_script(settings: Cluster, name: str, log: Path, scheduler: str, keys:
         ("--local-directory", settings.options.get("local_directory")),
     ):
         command += [f"{flag}={value}"] if value else []
-    request = _request(settings, log)._replace(cores=threads, memory=memory, gpu=gpu)
-    return _script(settings, request, [_MALLOC], command)
+    return _script(settings, size, log, [_MALLOC], command)
 
 
 def driver_script(
     settings: Cluster, log: Path, job: Path, arguments: list[str], tunnel: list[str]
 ) -> str:
-    """`tunnel` is the SSH command that reaches the dashboard, less the node's name."""
-    driver, usual = settings.driver, _request(settings, log)
-    request = usual._replace(
-        walltime=driver.walltime or usual.walltime,
-        queue=driver.queue or usual.queue,
-        directives=usual.directives if driver.directives is None else driver.directives,
-    )
+    """The script that runs a whole job. `tunnel` is the dashboard's SSH command, less the node."""
+    size = Resources("cpu", 1, _DRIVER_CORES, settings.driver.memory)
     # The options that size a job describe workers.
     options = {key: value for key, value in settings.options.items() if key in _COMMON_OPTIONS}
+    own = {key: value for key, value in settings.driver if value is not None}
     announce = f'echo Tunnel to the dashboard: {_quoted(tunnel)} "$(hostname)"'
     lines = [announce, f"exec 3< {_quoted([str(job)])} && rm {_quoted([str(job)])}"]
     command = ["gpubatch", "run", "/dev/fd/3", *arguments]
-    return _script(settings.model_copy(update={"options": options}), request, lines, command)
-
-
-def _worker_size(settings: Cluster) -> tuple[int, int]:
-    threads = settings.threads or DEFAULT_THREADS
-    return threads, settings.memory or threads * _MEMORY_PER_THREAD[settings.device]
-
-
-def _request(settings: Cluster, log: Path) -> Request:
-    assert settings.walltime is not None
-    return Request(
-        log,
-        _DRIVER_CORES,
-        settings.driver.memory,
-        False,
-        settings.walltime,
-        settings.queue,
-        settings.account,
-        settings.directives,
+    return _script(
+        settings.model_copy(update={**own, "options": options}), size, log, lines, command
     )
 
 
-def _script(settings: Cluster, request: Request, lines: list[str], module: list[str]) -> str:
+def _script(
+    settings: Cluster, size: Resources, log: Path, lines: list[str], module: list[str]
+) -> str:
+    assert settings.walltime is not None
     dialect, options = DIALECTS[settings.kind], settings.options
-    keywords, directives = dialect.spell(request)
+    keywords, directives = dialect.header(settings, size, log)
+    keywords.setdefault("walltime", clock_time(settings.walltime))
     keywords |= {key: options[key] for key in dialect.options if key in options}
     skipped = options.get("job_directives_skip", [])
     skipped = [str(text) for text in (skipped if isinstance(skipped, list) else [skipped])]
-    _quoted([str(value) for value in (request.log, *keywords.values())])
+    _quoted([str(value) for value in (log, *keywords.values())])
     directives = [line for line in directives if not any(text in line for text in skipped)]
-    directives += [line.removeprefix(dialect.prefix).strip() for line in request.directives]
-    header = dialect.job_class(
+    directives += [line.removeprefix(dialect.prefix).strip() for line in settings.directives]
+    header = job_class(settings.kind)(
         "",
-        name=request.log.stem,
-        job_name=request.log.stem,
-        cores=request.cores,
-        memory=request.memory,
+        name=log.stem,
+        job_name=log.stem,
+        cores=size.threads,
+        memory=size.memory,
         processes=1,
-        queue=request.queue and shlex.quote(request.queue),
+        queue=settings.queue and shlex.quote(settings.queue),
         job_directives_skip=skipped,
         job_extra_directives=directives,
         **keywords,
