@@ -1,5 +1,6 @@
 """A local path or a URL, with what is needed to reach it."""
 
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -31,8 +32,12 @@ class Location:
     def is_remote(self) -> bool:
         return is_url(self.path)
 
+    @property
+    def is_glob(self) -> bool:
+        return glob.has_magic(str(self)) and (self.is_remote or not Path(self.path).exists())
+
     def filesystem(self) -> tuple[Any, str]:
-        """Its file system, and its path there."""
+        """The location's fsspec file system, and its path there."""
         if not self.is_remote:
             return fsspec.filesystem("file"), self.path
         filesystem, path = fsspec.url_to_fs(self.path, **self.options)
@@ -57,7 +62,7 @@ class Location:
         return any(os.path.exists(x) and mine.samefile(x) for x in folders)  # noqa: PTH110
 
     def attempt(self, key: str, work: Callable[[], Result]) -> Result:
-        """Work on the object `key` here: with retries, and failing by its name."""
+        """Do work on the object `key` here, with retries. A failure names the object."""
         try:
             return retrying(work)
         except GpubatchError:

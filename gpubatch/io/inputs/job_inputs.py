@@ -1,11 +1,12 @@
 """A job's inputs: opening each, and knowing whether any has changed."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from zarr.core.buffer.cpu import Buffer
+from zarr.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
 from gpubatch.cf.conventions import describing_variables
@@ -13,10 +14,10 @@ from gpubatch.cf.variable import Dataset
 from gpubatch.config.schema import Input, Stored
 from gpubatch.config.values import SAMPLE_PREFIX
 from gpubatch.errors import StoreError
-from gpubatch.io.inputs.formats import open_dataset, stored_objects
+from gpubatch.io.inputs.formats import format_of, open_dataset
 from gpubatch.io.inputs.samples import sample_objects
 from gpubatch.io.inputs.zarr_chunks import ChunkedArray
-from gpubatch.io.inputs.zarr_input import open_zarr
+from gpubatch.io.inputs.zarr_input import open_store, open_zarr
 from gpubatch.io.location import Location
 from gpubatch.io.objects import Stat, objects_at
 from gpubatch.io.outputs.destination import check_apart
@@ -24,7 +25,7 @@ from gpubatch.io.outputs.identity import fingerprint
 
 
 class JobInputs:
-    """Samples are written in the workshop, or with none, in memory."""
+    """Opens each input once. A sample is written in `scratch_dir`, or with none, in memory."""
 
     def __init__(self, scratch_dir: Path | None = None, *, by_zarr_alone: bool = False) -> None:
         self._scratch_dir, self._by_zarr_alone = scratch_dir, by_zarr_alone
@@ -40,12 +41,13 @@ class JobInputs:
         if stored.path.startswith(SAMPLE_PREFIX):
             dataset = self._open_sample(stored.path.removeprefix(SAMPLE_PREFIX))
         else:
-            dataset = open_dataset(location, key, by_zarr_alone=self._by_zarr_alone)
+            dataset = open_dataset(location, key)
+        dataset = _with_zarr_arrays(dataset) if self._by_zarr_alone else dataset
         self._opened.append((location, dataset))
         return dataset
 
     def take_fingerprints(self, used: Collection[str], output: Location) -> dict[str, str | None]:
-        """Of the `used` variables and what describes them: listing an archive's rest is slow.
+        """Fingerprint the `used` variables and what describes them: listing the rest is slow.
 
         The listing also shows any link from an input into the output, which is refused.
         """
@@ -65,7 +67,7 @@ class JobInputs:
         return found
 
     def changed(self) -> str | None:
-        """An input with a new or altered object. One that has gone was read in time, or missed."""
+        """Name an input with a new or altered object. A removed one was read in time, or failed."""
         for location, dataset in self._opened:
             if len(seen := self._seen.get(str(location), ())):
                 now = _hashes(self._listing(location, dataset))
@@ -78,7 +80,7 @@ class JobInputs:
 
     def _listing(self, location: Location, dataset: Dataset) -> dict[str, Stat]:
         try:
-            return stored_objects(location, self._names(dataset))
+            return format_of(location).listing(location, self._names(dataset))
         except StoreError:
             if location.path.rpartition("::")[2].startswith(("http://", "https://")):
                 return {}  # a web server need not list its folders
@@ -88,13 +90,20 @@ class JobInputs:
         contents = sample_objects(name)
         if self._scratch_dir is None:
             held = {path: Buffer.from_bytes(content) for path, content in contents.items()}
-            return open_zarr(MemoryStore(held, read_only=True))  # type: ignore[arg-type]
+            return open_store(MemoryStore(held, read_only=True))  # type: ignore[arg-type]
         location = Location(str(self._scratch_dir / f"sample-{len(self._opened)}"), {})
         for path, content in contents.items():
             objects_at(location).put(path, content)
-        return open_zarr(location.store(read_only=True), objects_at(location))
+        return open_zarr(location)
+
+
+def _with_zarr_arrays(dataset: Dataset) -> Dataset:
+    """The data set as Zarr itself reads it, so that a check shares no code with a run."""
+    chunked = {name: x for name, x in dataset.variables.items() if isinstance(x.data, ChunkedArray)}
+    plain = {name: replace(x, data=x.data.array) for name, x in chunked.items()}
+    return replace(dataset, variables={**dataset.variables, **plain})
 
 
 def _hashes(listing: dict[str, Stat]) -> Any:
-    """Eight bytes for each object, of which an archive has millions."""
+    """Hash each object to eight bytes, since an archive has millions."""
     return np.array([hash((key, x.size, x.version)) for key, x in listing.items()], np.int64)

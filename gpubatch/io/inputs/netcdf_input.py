@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import fsspec
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+from fsspec.core import OpenFile
 
-from gpubatch.arrays.regions import Region, contiguous_chunks
+from gpubatch.arrays.regions import Array, Region, contiguous_chunks, regular_edges
+from gpubatch.arrays.source import Source
 from gpubatch.cf.joining import join
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.values import public
@@ -19,29 +19,25 @@ _AS_STORED = dict.fromkeys(
 )
 
 
-class _Stored:
+class NetcdfArray(Source):
     def __init__(self, variable: xr.Variable, location: Location) -> None:
-        self._place = location
-        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
-        chunks = variable.encoding.get("chunksizes") or contiguous_chunks(
-            self.shape, self.dtype.itemsize
-        )
-        self.chunks = tuple(chunks[: len(self.shape)])
+        self._variable, self._location = variable, location
+        self.shape, self.dtype = variable.shape, variable.dtype
+        stored = variable.encoding.get("chunksizes")
+        chunks = stored or contiguous_chunks(self.shape, self.dtype.itemsize)
+        self.edges = regular_edges(self.shape, chunks[: len(self.shape)])
 
-    def __getitem__(self, region: Region) -> NDArray[Any]:
-        return self._place.attempt("", lambda: self._variable[region].values)
+    def __getitem__(self, region: Region) -> Array:
+        return self._location.attempt("", lambda: self._variable[region].values)
 
 
-def open_netcdf(location: Location, *, is_glob: bool) -> Dataset:
+def open_netcdf(location: Location) -> Dataset:
     filesystem, pattern = location.filesystem()
-    if not (paths := sorted(filesystem.glob(pattern)) if is_glob else [pattern]):
+    if not (paths := sorted(filesystem.glob(pattern)) if location.is_glob else [pattern]):
         raise FileNotFoundError
-    files = {
-        path: fsspec.core.OpenFile(filesystem, path).open() if location.is_remote else path
-        for path in paths
-    }
-    homes = {path: location if location.is_remote else Location(path, {}) for path in paths}
-    return join({public(path): _open_one(files[path], homes[path]) for path in paths})
+    if location.is_remote:
+        return join({public(x): _open_one(OpenFile(filesystem, x).open(), location) for x in paths})
+    return join({x: _open_one(x, Location(x, {})) for x in paths})
 
 
 def _open_one(file: Any, location: Location) -> Dataset:
@@ -51,7 +47,7 @@ def _open_one(file: Any, location: Location) -> Dataset:
         str(name): Variable(
             str(name),
             tuple(map(str, x.dims)),
-            _text(x.values) if x.dtype.kind in "OSU" else _Stored(x, location),
+            _text(x.values) if x.dtype.kind in "OSU" else NetcdfArray(x, location),
             _plain(x.attrs),
         )
         for name, x in opened.variables.items()
@@ -59,13 +55,13 @@ def _open_one(file: Any, location: Location) -> Dataset:
     return Dataset(variables, _plain(opened.attrs))
 
 
-def _text(values: NDArray[Any]) -> NDArray[np.str_]:
+def _text(values: Array) -> Array:
     texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values.flat]
     return np.array(texts, str).reshape(values.shape)
 
 
 def _plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """As JSON can hold them."""
+    """Attributes as JSON can hold them."""
     return {
         key: x.decode(errors="replace") if isinstance(x, bytes) else np.asarray(x).tolist()
         for key, x in attrs.items()

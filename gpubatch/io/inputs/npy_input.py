@@ -2,55 +2,59 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import Edges, Region, Shape, contiguous_chunks, regular_edges
-from gpubatch.arrays.views import ConcatenatedArray
+from gpubatch.arrays.regions import (
+    Array,
+    Region,
+    contiguous_chunks,
+    pieces,
+    regular_edges,
+    shape_of,
+    within,
+)
+from gpubatch.arrays.source import Scratch, Source
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.location import Location
 
 
 def open_npy(location: Location) -> Dataset:
-    filesystem, path = location.filesystem()
-    with filesystem.open(path) as file:
-        read_header = (
-            npy.read_array_header_1_0
-            if npy.read_magic(file) == (1, 0)
-            else npy.read_array_header_2_0
-        )
-        shape, fortran, dtype = read_header(file)
-        start = file.tell()
-    if dtype.kind not in "biufc":
-        raise ValueError(f"it holds {dtype}, not numbers")
-    if filesystem.size(path) < start + math.prod(shape) * dtype.itemsize:
-        raise ValueError(f"it is too short for its shape, {shape}")
-    step = -1 if fortran else 1
-    edges = regular_edges(shape, contiguous_chunks(shape[::step], dtype.itemsize)[::step])
-    fetch = partial(_fetch, location, start, dtype, "F" if fortran else "C", edges)
-    values = Variable(
-        LONE_ARRAY, numbered_dims(len(shape)), ConcatenatedArray(edges, dtype, fetch), named=False
-    )
+    array = NpyArray(location)
+    values = Variable(LONE_ARRAY, numbered_dims(len(array.shape)), array, named=False)
     return Dataset({LONE_ARRAY: values})
 
 
-def _fetch(
-    location: Location,
-    start: int,
-    dtype: Any,
-    order: Any,
-    edges: Edges,
-    index: Shape,
-    region: Region,
-) -> NDArray[Any]:
-    corner = [along[number] for along, number in zip(edges, index, strict=True)]
-    slab = [
-        int(along[number + 1] - along[number]) for along, number in zip(edges, index, strict=True)
-    ]
-    start += dtype.itemsize * int(np.ravel_multi_index(corner, [x[-1] for x in edges], order=order))
-    (filesystem, path), end = location.filesystem(), start + math.prod(slab) * dtype.itemsize
-    stored = location.attempt("", lambda: filesystem.cat_file(path, start=start, end=end))
-    return np.frombuffer(stored, dtype).reshape(slab, order=order)[region]
+class NpyArray(Source):
+    def __init__(self, location: Location) -> None:
+        filesystem, path = location.filesystem()
+        with filesystem.open(path) as file:
+            is_first = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            self.shape, fortran, self.dtype = read_header(file)
+            self._location, self._start = location, file.tell()
+        if self.dtype.kind not in "biufc":
+            raise ValueError(f"it holds {self.dtype}, not numbers")
+        if filesystem.size(path) < self._start + math.prod(self.shape) * self.dtype.itemsize:
+            raise ValueError(f"it is too short for its shape, {self.shape}")
+        step = -1 if fortran else 1
+        self._order: Literal["C", "F"] = "F" if fortran else "C"
+        chunks = contiguous_chunks(self.shape[::step], self.dtype.itemsize)[::step]
+        self.edges = regular_edges(self.shape, chunks)
+
+    def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
+        (filesystem, path), itemsize = self._location.filesystem(), self.dtype.itemsize
+        for index, piece in pieces(region, self.edges):
+            slab = tuple(
+                slice(*x[k : k + 2].tolist()) for x, k in zip(self.edges, index, strict=True)
+            )
+            first = np.ravel_multi_index([x.start for x in slab], self.shape, order=self._order)
+            start = self._start + itemsize * int(first)
+            end = start + itemsize * math.prod(shape := shape_of(slab))
+            stored = self._location.attempt(
+                "", partial(filesystem.cat_file, path, start=start, end=end)
+            )
+            values = np.frombuffer(stored, self.dtype).reshape(shape, order=self._order)
+            out[within(piece, region)] = values[within(piece, slab)]

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpubatch.arrays.regions import Array
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.io.outputs.zarr_output import OutputGroup
@@ -12,10 +12,10 @@ from gpubatch.io.outputs.zarr_output import OutputGroup
 _DAYS = 128
 
 
-def ridges(day: Any, latitude: Any, longitude: Any) -> NDArray[np.float64]:
+def ridges(day: Any, latitude: Any, longitude: Any) -> Array:
     """A temperature that bends only at whole degrees, so `linear` is exact on a 1-degree grid."""
     waves = _zigzag(longitude - 3 * day, 45) * _zigzag(latitude + day, 30)
-    temperature: NDArray[np.float64] = 300 - 0.5 * np.abs(latitude) + 12 * waves
+    temperature: Array = 300 - 0.5 * np.abs(latitude) + 12 * waves
     return temperature
 
 

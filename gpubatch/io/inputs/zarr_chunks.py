@@ -7,17 +7,9 @@ from typing import Any, NamedTuple
 
 import numcodecs
 import numpy as np
-from zarr.core.buffer.cpu import NDBuffer
+from zarr.buffer.cpu import NDBuffer
 
-from gpubatch.arrays.regions import (
-    Array,
-    DType,
-    Region,
-    Shape,
-    pieces,
-    regular_edges,
-    shifted,
-)
+from gpubatch.arrays.regions import Array, DType, Region, Shape, pieces, regular_edges, within
 from gpubatch.arrays.source import Scratch, Source, fresh
 from gpubatch.io.objects import Files, Objects
 
@@ -34,35 +26,34 @@ class _Plain(NamedTuple):
 
 
 class ChunkedArray(Source):
-    """Plain chunks go straight to numcodecs, which saves Zarr's copies and its event loop."""
+    """A Zarr array whose plain chunks go straight to numcodecs, past Zarr's copies and loop."""
 
     def __init__(self, array: Any, objects: Objects) -> None:
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
-        self._array, self._objects, self._plain = array, objects, _plain_form(array)
+        self.array, self._objects, self._plain = array, objects, _plain_form(array)
         self._unit = array.shards or array.chunks
         self._edges = regular_edges(self.shape, self._unit)
         self.edges = regular_edges(self.shape, self.chunks)
         self._present: Array | None = None
 
     def expect(self, keys: Container[str]) -> None:
-        """From now on it is an error if one of these is absent, and no longer a chunk of fill."""
+        """Make it an error, and no longer a chunk of fill, if one of these objects goes missing."""
         grid = [len(along) - 1 for along in self._edges]
         found = np.fromiter((self._key(index) in keys for index in np.ndindex(*grid)), np.bool_)
         self._present = found.reshape(grid)
 
     def _key(self, index: Shape) -> str:
-        return f"{self._array.path}/{self._array.metadata.encode_chunk_key(index)}".lstrip("/")
+        return f"{self.array.path}/{self.array.metadata.encode_chunk_key(index)}".lstrip("/")
 
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
-        objects, origin = self._objects, [part.start for part in region]
+        objects = self._objects
         scratch = fresh if objects.location.is_remote else scratch  # those are read by many threads
 
         def read(part: tuple[Shape, Region]) -> None:
             index, piece = part
-            key = self._key(index)
-            within: Any = (*shifted(piece, origin), ...)
+            key, target = self._key(index), out[within(piece, region)]
             how = self._read_plain if self._plain else self._read_with_zarr
-            objects.location.attempt(key, lambda: how(key, index, piece, out[within], scratch))
+            objects.location.attempt(key, lambda: how(key, index, piece, target, scratch))
 
         for _ in objects.map(read, pieces(region, self._edges)):
             pass
@@ -71,9 +62,9 @@ class ChunkedArray(Source):
         self, key: str, index: Shape, piece: Region, out: Array, _scratch: Scratch
     ) -> None:
         if out.dtype.kind in "biufc":
-            self._array.get_basic_selection(piece, out=NDBuffer.from_numpy_array(out))
+            self.array.get_basic_selection(piece, out=NDBuffer.from_numpy_array(out))
         else:
-            out[...] = self._array[piece]
+            out[...] = self.array[piece]
         if self._present is not None and self._present[index] and not self._objects.exists(key):
             raise _gone()
 
@@ -89,7 +80,7 @@ class ChunkedArray(Source):
         if stored is None:
             if self._present is not None and self._present[index]:
                 raise _gone()
-            out[...] = 0 if self._array.fill_value is None else self._array.fill_value
+            out[...] = 0 if self.array.fill_value is None else self.array.fill_value
             return
 
         shape, out = tuple(self._unit[dim] for dim in order), out.transpose(order)
@@ -101,12 +92,15 @@ class ChunkedArray(Source):
             decoded = compressor.decode(stored) if compressor else stored
             chunk = np.frombuffer(decoded, dtype).reshape(shape)
         if chunk is not out:
-            within = shifted(piece, [at * size for at, size in zip(index, self._unit, strict=True)])
-            out[...] = chunk[tuple(within[dim] for dim in order)]
+            stored_at = tuple(
+                slice(k * n, k * n + n) for k, n in zip(index, self._unit, strict=True)
+            )
+            inside = within(piece, stored_at)
+            out[...] = chunk[tuple(inside[dim] for dim in order)]
 
 
 def _gone() -> OSError:
-    """It is retried, because a mount may come back."""
+    """The error for a chunk that has vanished, which is retried since a mount may come back."""
     return OSError(errno.ESTALE, "it was there when the job began, but has gone")
 
 

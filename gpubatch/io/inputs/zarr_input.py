@@ -9,13 +9,18 @@ from zarr.abc.store import Store
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.fill_values import decode_fill
 from gpubatch.io.inputs.zarr_chunks import ChunkedArray
-from gpubatch.io.objects import Objects
+from gpubatch.io.location import Location
+from gpubatch.io.objects import Objects, objects_at
 
 V2_DIMS = "_ARRAY_DIMENSIONS"
 
 
-def open_zarr(store: Store, objects: Objects | None = None) -> Dataset:
-    """Without the store's `objects`, chunks are read by Zarr alone."""
+def open_zarr(location: Location) -> Dataset:
+    return open_store(location.store(read_only=True), objects_at(location))
+
+
+def open_store(store: Store, objects: Objects | None = None) -> Dataset:
+    """Open a Zarr store. Without its `objects`, the variables hold Zarr's own arrays."""
     node = zarr.open(store, mode="r")
     if isinstance(node, zarr.Array):
         return Dataset({LONE_ARRAY: _variable(LONE_ARRAY, node, objects)})
@@ -46,7 +51,7 @@ def _variable(name: str, array: Any, objects: Objects | None) -> Variable:
         attrs["_FillValue"] = decode_fill(attrs["_FillValue"], array.dtype)
 
     ambiguous = False
-    fill = array.metadata.fill_value
+    fill = array.fill_value
     if array.metadata.zarr_format == 2 and v2_dims is not None and array.dtype.kind in "iufc":
         # 0 is what Zarr fills with when nobody chose.
         if fill is not None and fill != 0:
