@@ -31,7 +31,7 @@ Report = Annotated[
 
 
 def _load(job_file: Path, settings: list[str] | None) -> "Job":
-    """Before the slow imports, so that a mistake in the file is reported at once."""
+    """Load a job before the slow imports, so that a mistake in it is reported at once."""
     from gpubatch.config.loading import load_job
 
     return load_job(job_file, settings or ())
@@ -75,11 +75,11 @@ def init(
 ) -> None:
     """Look at a data set, and write a job file for it."""
     with reporting_errors(as_json):
-        from gpubatch.cli.started import print_started
+        from gpubatch.cli.summary import print_created
         from gpubatch.jobs.init.creation import create_job
 
-        started = create_job(source, job_file, options or ())
-    (print_json if as_json else print_started)(started)
+        created = create_job(source, job_file, options or ())
+    (print_json if as_json else print_created)(created)
 
 
 @app.command()

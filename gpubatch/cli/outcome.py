@@ -5,25 +5,15 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from gpubatch.errors import GpubatchError
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 _INTERRUPTED = 130
-
-
-def console(*, stderr: bool = False) -> "Console":
-    """Prints text as it is: names from users' data may look like markup."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from typing import Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from gpubatch.cli.outcome import console
+from gpubatch.cli.summary import console
 from gpubatch.cluster.hardware import Resources
 from gpubatch.cluster.session import Observer
 
@@ -13,7 +13,6 @@ class ProgressBar(Observer):
     def __init__(self) -> None:
         columns = BarColumn(), MofNCompleteColumn(), "blocks", TimeRemainingColumn(True, True)
         self._progress = Progress(*columns, console=console(stderr=True), redirect_stdout=False)
-
         self._awaited = ""
 
     def __enter__(self) -> Self:

@@ -1,13 +1,32 @@
-"""A planned, submitted or finished run, for people."""
+"""What each command found or did, for people."""
 
+import shlex
+from functools import partial
 from typing import Any
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 
-from gpubatch.cli.outcome import console
 from gpubatch.timing.stopwatch import STAGES
 from gpubatch.timing.wording import duration, findings, missing_lines, rate, size
+
+# Text is printed as it is: names from users' data may look like markup.
+console = partial(Console, markup=False, emoji=False, highlight=False)
+
+
+def print_created(created: dict[str, Any]) -> None:
+    job = shlex.quote(created["job"])
+    written = size(sum(x["output_bytes"] for x in created["variables"].values()))
+    lines = [
+        f"Wrote {job}. {created['purpose']}",
+        f"Its output is {written} before compression, in {created['output']}",
+        *created["notes"],
+        "Set `to` to the positions that you want, then:",
+        f"  gpubatch plan {job}",
+        f"  gpubatch run {job}",
+    ]
+    print("\n".join(lines))
 
 
 def print_summary(summary: dict[str, Any]) -> None:

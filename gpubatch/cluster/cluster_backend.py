@@ -1,4 +1,4 @@
-"""What the runner needs of any kind of cluster."""
+"""What a run needs of any kind of cluster."""
 
 import gc
 import logging
@@ -33,19 +33,19 @@ DASK_CONFIG = {
 QUIET = logging.CRITICAL  # failures reach the user as one message, not as Dask's tracebacks
 
 
-class Member(NamedTuple):
-    """A worker that has been offered the job."""
+class WorkerStatus(NamedTuple):
+    """The state of a worker that has been offered the job."""
 
     connected: bool
     problem: str | None  # why it was refused
     address: str
 
 
-Roster = Mapping[str, Member]
+Statuses = Mapping[str, WorkerStatus]  # by the worker's name
 
 
 class ClusterBackend:
-    """Knows its resources from the start. `stack` takes whatever must be undone at the end."""
+    """A kind of cluster, whose resources are known before it starts. `stack` shuts it down."""
 
     resources: Resources
     device: str  # as workers are told it
@@ -59,8 +59,8 @@ class ClusterBackend:
         """Start the cluster if it is not running."""
         raise NotImplementedError
 
-    def tend(self, roster: Roster) -> str | None:
-        """Called about once a second. Says what is being waited for; raises if that is hopeless."""
+    def supervise(self, statuses: Statuses) -> str | None:
+        """Look after the workers, twice a second. Return what is awaited; raise if hopeless."""
         raise NotImplementedError
 
     def _own_client(self, start: Callable[[], Any]) -> Client:
@@ -86,8 +86,8 @@ def _root_cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def working(roster: Roster) -> list[str]:
-    return [name for name, member in roster.items() if member.connected and not member.problem]
+def working(statuses: Statuses) -> list[str]:
+    return [name for name, status in statuses.items() if status.connected and not status.problem]
 
 
 def check_options(options: Iterable[str], allowed: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from distributed import Client, SchedulerPlugin
 
 from gpubatch.cluster import dashboard, metrics
+from gpubatch.cluster.dask_internals import remove_worker_plugin
 from gpubatch.execution.worker import ADMISSIONS_TOPIC, TIMINGS_TOPIC
 from gpubatch.timing.job_stats import JobStats
 
@@ -14,7 +15,7 @@ FINISHED_JOBS_KEPT = 16
 
 
 class Collector(SchedulerPlugin):
-    """One serves all the jobs on a scheduler. Any thread may call any method."""
+    """Gathers the timings of all the jobs on a scheduler. Any thread may call any method."""
 
     name = NAME
     idempotent = True
@@ -33,10 +34,10 @@ class Collector(SchedulerPlugin):
 
     async def start(self, scheduler: Any) -> None:
         dashboard.add_pages(scheduler, self.jobs)
-        metrics.export(self.jobs)
+        metrics.exporter().sources.append(self.jobs)
 
     async def close(self) -> None:
-        metrics.withdraw(self.jobs)
+        metrics.exporter().sources.remove(self.jobs)
 
     def begin(self, job_id: str, label: str, blocks: int, client: str) -> None:
         with self._lock:
@@ -48,10 +49,8 @@ class Collector(SchedulerPlugin):
 
     def end(self, job_id: str) -> dict[str, Any]:
         with self._lock:
-            self._owners.pop(job_id, None)
-            self._admissions.pop(job_id, None)
-            self._written.pop(job_id, None)
-            self._last_taken.pop(job_id, None)
+            for by_job in (self._owners, self._admissions, self._written, self._last_taken):
+                by_job.pop(job_id, None)
             self._jobs[job_id].end()
             return self._jobs[job_id].as_dict()
 
@@ -73,8 +72,8 @@ class Collector(SchedulerPlugin):
         with self._lock:
             return {key: job.as_dict() for key, job in self._jobs.items()}
 
-    def roster(self, job_id: str) -> dict[str, tuple[bool, str | None, str]]:
-        """Of each worker offered the job: whether it is connected, why it was refused, where."""
+    def statuses(self, job_id: str) -> dict[str, tuple[bool, str | None, str]]:
+        """The fields of a `WorkerStatus` for each worker that was offered the job, by name."""
         with self._lock:
             admissions = self._admissions[job_id].items()
             return {
@@ -99,12 +98,11 @@ class Collector(SchedulerPlugin):
                     job.lose_worker(name)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
-        """A driver that was killed must not leave its job on the workers."""
+        """End a client's jobs, so that a driver that was killed leaves none on the workers."""
         with self._lock:
             for job_id in [key for key, owner in self._owners.items() if owner == client]:
                 self.end(job_id)
-                if job_id in scheduler.worker_plugins:
-                    scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, job_id)
+                remove_worker_plugin(scheduler, job_id)
 
 
 def ask_collector(client: Client, method: str, *arguments: Any, **options: Any) -> Any:

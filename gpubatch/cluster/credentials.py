@@ -11,7 +11,7 @@ CERTIFICATE, KEY = "cert.pem", "key.pem"
 
 
 def make_credentials(folder: Path) -> dict[str, str]:
-    """New keys in a folder that has none, as the job file's `cluster.tls` names them."""
+    """Write new keys in a folder that has none, and return them as a job's `cluster.tls`."""
     files = {"ca_file": folder / CERTIFICATE, "cert": folder / CERTIFICATE, "key": folder / KEY}
     if any(path.exists() for path in files.values()):
         raise JobRefusedError(f"{folder} already holds keys; remove them, or choose another folder")
@@ -37,6 +37,6 @@ def write_credentials(security: Security, folder: Path) -> None:
 
 
 def tls_arguments(folder: Path) -> list[str]:
-    """For Dask's command line. The certificate is its own authority."""
+    """The options that give a folder's keys to Dask. The certificate is its own authority."""
     files = {"--tls-ca-file": CERTIFICATE, "--tls-cert": CERTIFICATE, "--tls-key": KEY}
     return [word for flag, name in files.items() for word in (flag, str(folder / name))]

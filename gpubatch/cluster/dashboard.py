@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from tornado.web import RequestHandler
 
+from gpubatch.cluster.dask_internals import DASHBOARD_TEMPLATES, add_routes, dashboard_frame
 from gpubatch.pages.rendering import render
 
 Jobs: TypeAlias = Callable[[], dict[str, dict[str, Any]]]
@@ -22,22 +23,13 @@ class _Page(RequestHandler):
 
 
 def add_pages(scheduler: Any, jobs: Jobs) -> None:
-    frame = _dask_frame(scheduler)
+    frame = dashboard_frame(scheduler)
     frame["pages"].insert(1, TAB)
     pages: dict[str, Callable[[], Any]] = {
-        TAB: lambda: render("tab.html", **frame, jobs=jobs()),
+        TAB: lambda: render("tab.html", DASHBOARD_TEMPLATES, **frame, jobs=jobs()),
         f"{TAB}/panels": lambda: render("panels.html", jobs=jobs()),
         rf"{TAB}\.json": lambda: {"jobs": jobs()},
     }
     prefix = frame["prefix"].rstrip("/")
     routes = [(f"{prefix}/{path}", _Page, {"content": page}) for path, page in pages.items()]
-    scheduler.http_application.add_handlers(".*", routes)
-
-
-def _dask_frame(scheduler: Any) -> dict[str, Any]:
-    """The variables behind the navigation bar of Dask's own pages. No public API reaches them."""
-    for application in scheduler.http_application.applications:
-        if status := getattr(application, "applications", {}).get("/status"):
-            frame: dict[str, Any] = status.application.handlers[0]._func.args[1]
-            return frame
-    return {"prefix": "/", "pages": [], "plots": []}  # a scheduler with no Bokeh has no such pages
+    add_routes(scheduler, routes)

@@ -10,7 +10,8 @@ from typing import Any
 from distributed import Client, Security
 
 import gpubatch
-from gpubatch.cluster.cluster_backend import ClusterBackend, Roster, working
+from gpubatch.cluster.cluster_backend import ClusterBackend, Statuses, working
+from gpubatch.cluster.dask_internals import hand_over
 from gpubatch.cluster.hardware import Resources
 from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobFailedError, JobRefusedError
@@ -49,11 +50,11 @@ class ExistingBackend(ClusterBackend):
         self._last_worked = time.monotonic()
         return self._client
 
-    def tend(self, roster: Roster) -> str | None:
-        """Blocks go only to admitted workers, so one that is unfit can be left alone."""
-        addresses = [roster[name].address for name in working(roster)]
+    def supervise(self, statuses: Statuses) -> str | None:
+        # Blocks go only to admitted workers, so one that is unfit can be left alone.
+        addresses = [statuses[name].address for name in working(statuses)]
         self.allowed_workers = addresses or self.allowed_workers
-        if addresses and self._client.run_on_scheduler(_hand_over, self._client.id, addresses):
+        if addresses and self._client.run_on_scheduler(hand_over, self._client.id, addresses):
             self._last_worked = time.monotonic()
             return None
         state = "is paused for want of memory" if addresses else "has left the scheduler"
@@ -94,27 +95,13 @@ class ExistingBackend(ClusterBackend):
 
     def _ask(self, function: Any, *arguments: Any) -> dict[str, Any]:
         workers = list(self._workers)
-        answers: dict[str, Any] = self._client.run(
-            function, *arguments, workers=workers, on_error="return"
-        )
-        return answers
+        return dict(self._client.run(function, *arguments, workers=workers, on_error="return"))
 
     def _refuse(self, problems: dict[str, Any]) -> None:
         lines = [f"{self._workers[x]['name']}: {why}" for x, why in problems.items() if why]
         if lines:
             heading = f"{len(lines)} of {len(problems)} workers cannot run this job:"
             raise JobRefusedError("\n  ".join([heading, *lines[:_MOST_NAMED]]))
-
-
-def _hand_over(client: str, addresses: list[str], dask_scheduler: Any) -> bool:
-    """Give these workers the client's tasks that no worker may run. Says whether any is running."""
-    wanted = dask_scheduler.clients[client].wants_what
-    running = {worker.address for worker in dask_scheduler.running} & set(addresses)
-    stranded = [task.key for task in dask_scheduler.unrunnable if task in wanted]
-    if running and stranded:
-        dask_scheduler.set_restrictions(dict.fromkeys(stranded, addresses))
-        dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "gpubatch-hand-over")
-    return bool(running)
 
 
 def _version_problem(version: object) -> str | None:

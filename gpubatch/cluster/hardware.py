@@ -38,12 +38,12 @@ class Resources(NamedTuple):
         return Limits(_for_blocks(self.memory) / self.threads, on_device / self.threads)
 
     def projected(self, per_thread: int) -> int:
-        """A worker's peak."""
+        """A worker's peak memory, if each of its threads takes so much."""
         return PYTHON_MEMORY + self.threads * per_thread
 
 
 def _for_blocks(memory: int) -> int:
-    """A limit too low for Python itself still makes blocks small."""
+    """The part of a worker's memory that is left for blocks: at least a quarter."""
     return max(memory - PYTHON_MEMORY, memory // 4)
 
 
@@ -72,9 +72,10 @@ def cuda_advice() -> str | None:
 
 
 def local_resources(settings: Cluster, *, is_remote: bool = False) -> Resources:
-    """Where the data `is_remote`, threads mostly wait, so there are more of them than cores."""
+    """Size a cluster on this machine, with more threads than cores if the data `is_remote`."""
     from dask.system import CPU_COUNT
-    from distributed.system import MEMORY_LIMIT
+
+    from gpubatch.cluster.dask_internals import MEMORY_LIMIT
 
     gpus = _usable_gpus(settings.device)
     workers = settings.workers or gpus or 1
@@ -98,7 +99,7 @@ def local_resources(settings: Cluster, *, is_remote: bool = False) -> Resources:
 
 
 def _free_on_gpus() -> int | None:
-    """On the visible GPU that has least."""
+    """The free memory of the visible GPU that has least."""
     query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
     answer = subprocess.run(
         [*query, f"--id={','.join(visible_gpus())}"], capture_output=True, text=True, check=False

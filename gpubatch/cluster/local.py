@@ -5,20 +5,21 @@ import re
 import signal
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, LocalCluster, Nanny, Security, Worker
-from distributed.comm import inproc
 
 from gpubatch.cluster.cluster_backend import (
     LOOPBACK,
     QUIET,
     ClusterBackend,
-    Roster,
+    Statuses,
     check_options,
     working,
 )
+from gpubatch.cluster.dask_internals import name_inproc_host
 from gpubatch.cluster.hardware import local_resources, visible_gpus
 from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobFailedError
@@ -34,14 +35,8 @@ _RESTART_SECONDS = 60
 
 class _PromptWorker(Worker):
     async def close(self, timeout: float = 30, **options: Any) -> Any:  # type: ignore[override]
-        """Dask would wait long for a block whose result is no longer wanted."""
+        """Close within a second: Dask would wait long for a block that is no longer wanted."""
         return await super().close(min(timeout, 1), **options)
-
-
-class _PromptNanny(Nanny):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        options["worker_class"] = _PromptWorker
-        super().__init__(*arguments, **options)
 
 
 class LocalBackend(ClusterBackend):
@@ -73,13 +68,16 @@ class LocalBackend(ClusterBackend):
             "silence_logs": QUIET,
         }
         if self.device == "cpu" and self.resources.workers == 1:
-            # In this process and with no port. The address is only a name, so none is looked up.
-            inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
+            name_inproc_host(LOOPBACK)  # the cluster is in this process, with no port
             options |= {"processes": False, "protocol": "inproc://", "scheduler_port": 0}
             options["worker_class"] = _PromptWorker
         else:
             options |= {"host": LOOPBACK, "security": Security.temporary()}
-            options |= {"worker_class": _PromptNanny} if self.device == "cpu" else {}
+            if self.device == "cpu":
+                options |= {
+                    "processes": True,
+                    "worker_class": partial(Nanny, worker_class=_PromptWorker),
+                }
         if self.device == "cuda":
             options["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus())
         client = self._own_client(lambda: self._cluster_class(**options))
@@ -88,11 +86,11 @@ class LocalBackend(ClusterBackend):
         self._last_worked = time.monotonic()
         return client
 
-    def tend(self, roster: Roster) -> str | None:
-        if working(roster):
+    def supervise(self, statuses: Statuses) -> str | None:
+        if working(statuses):
             self._last_worked = time.monotonic()
             return None
-        problems = [x.problem for x in roster.values() if x.problem]
+        problems = [x.problem for x in statuses.values() if x.problem]
         if len(problems) == self.resources.workers:
             raise JobFailedError(f"no worker is fit for the job: {problems[0]}")
         if time.monotonic() - self._last_worked > _RESTART_SECONDS:
@@ -101,5 +99,5 @@ class LocalBackend(ClusterBackend):
 
 
 def _ignore_interrupts() -> None:
-    """Ctrl-C reaches the whole process group, but it is the driver that stops workers."""
+    """Leave it to the driver to stop this worker, though Ctrl-C reaches the whole group."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)

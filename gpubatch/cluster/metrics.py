@@ -15,7 +15,7 @@ _PROGRESS = {
     "done": ("blocks_done", "Blocks written so far"),
     "seconds_left": ("seconds_left", "Estimated time to finish"),
 }
-_LAPS = {
+_TIMINGS = {
     "count": ("count", "How many were timed"),
     "total": ("seconds", "Their total time"),
     "min": ("min_seconds", "The shortest"),
@@ -27,10 +27,9 @@ _LAPS = {
 
 
 class _Exporter(Collector):
-    """One for the process, as the registry is, however many schedulers come and go."""
-
     def __init__(self) -> None:
-        self.sources: list[Jobs] = []
+        self.sources: list[Jobs] = []  # one for each scheduler
+        REGISTRY.register(self)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         jobs = {key: job for source in self.sources for key, job in source().items()}
@@ -43,7 +42,7 @@ class _Exporter(Collector):
 
         workers = [(key, x, job["workers"][x]) for key, job in jobs.items() for x in job["workers"]]
         for kind, label in (("stage", "stage"), ("copy", "direction")):
-            for field, (name, meaning) in _LAPS.items():
+            for field, (name, meaning) in _TIMINGS.items():
                 labels = ["job_id", "worker", "device", label]
                 gauge = GaugeMetricFamily(f"gpubatch_{kind}_{name}", meaning, labels=labels)
                 for key, worker, times in workers:
@@ -53,16 +52,4 @@ class _Exporter(Collector):
                 yield gauge
 
 
-@cache
-def _exporter() -> _Exporter:
-    exporter = _Exporter()
-    REGISTRY.register(exporter)
-    return exporter
-
-
-def export(jobs: Jobs) -> None:
-    _exporter().sources.append(jobs)
-
-
-def withdraw(jobs: Jobs) -> None:
-    _exporter().sources.remove(jobs)
+exporter = cache(_Exporter)  # one for the process, as the registry is

@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import Client
 
-from gpubatch.cluster.cluster_backend import ClusterBackend, Member, working
+from gpubatch.cluster.cluster_backend import ClusterBackend, WorkerStatus, working
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.dashboard import TAB
 from gpubatch.cluster.feeding import run_waves, wave_size
@@ -23,12 +23,12 @@ from gpubatch.execution.waves import waves
 from gpubatch.execution.worker import JobPlugin
 from gpubatch.execution.writing import Assignment
 
-_TEND_SECONDS = 0.5
+_SUPERVISE_SECONDS = 0.5
 _KEEP_SECONDS = 0.1
 
 
 class Observer:
-    """Hears how a run is going. This one says nothing."""
+    """Receives a run's progress. This base class ignores it."""
 
     def checking(self, chunks: int) -> None:
         pass
@@ -47,7 +47,7 @@ class Observer:
 
 
 def open_cluster(job: Job, stack: ExitStack, output: Path, observer: Observer) -> ClusterBackend:
-    """Only a running scheduler is contacted; other clusters start when they are connected to."""
+    """The backend of a job's cluster. It starts nothing, but contacts a running scheduler."""
     if (settings := job.cluster).is_existing:
         from gpubatch.cluster.existing import ExistingBackend
 
@@ -62,7 +62,7 @@ def open_cluster(job: Job, stack: ExitStack, output: Path, observer: Observer) -
 
 
 def expected_resources(job: Job) -> Resources:
-    """With no cluster contacted, so this machine stands in for a running scheduler."""
+    """A job's resources, with no cluster contacted: this machine's, for a running scheduler."""
     if (settings := job.cluster).kind in QUEUES:
         from gpubatch.cluster.queues.scripts import queue_resources
 
@@ -103,8 +103,8 @@ class Session:
             )
             try:
                 client.register_plugin(plugin)
-                while blocks and not self._tend():
-                    time.sleep(_TEND_SECONDS)
+                while blocks and not self._supervise():
+                    time.sleep(_SUPERVISE_SECONDS)
                 begin()
                 self._feed(work, keep)
             finally:
@@ -126,26 +126,26 @@ class Session:
             for number, (assignment, flags) in enumerate(work)
             for wave in waves(job_id, number, assignment.plan, size, flags)
         )
-        tended, kept = time.monotonic(), 0.0
+        supervised, kept = time.monotonic(), 0.0
         for done in run_waves(client, all_waves, size, lambda: backend.allowed_workers):
             if time.monotonic() - kept > _KEEP_SECONDS:
                 keep(ask_collector(client, "take_written", job_id))
                 kept = time.monotonic()
             if done:
                 self._observer.advanced(done)
-            if time.monotonic() - tended > _TEND_SECONDS:
-                self._tend()
-                tended = time.monotonic()
+            if time.monotonic() - supervised > _SUPERVISE_SECONDS:
+                self._supervise()
+                supervised = time.monotonic()
         keep(ask_collector(client, "take_written", job_id))
 
-    def _tend(self) -> bool:
+    def _supervise(self) -> bool:
         """Look after the workers, and say whether any is working."""
-        members = ask_collector(self._client, "roster", self._job_id)
-        roster = {name: Member(*member) for name, member in members.items()}
-        for name, member in roster.items():
-            if member.problem and member.problem != NO_GPU and name not in self._refused:
-                self._refused[name] = member.problem
-                self._observer.refused(name, member.problem)
-        if awaited := self._backend.tend(roster):
+        reported = ask_collector(self._client, "statuses", self._job_id)
+        statuses = {name: WorkerStatus(*fields) for name, fields in reported.items()}
+        for name, status in statuses.items():
+            if status.problem and status.problem != NO_GPU and name not in self._refused:
+                self._refused[name] = status.problem
+                self._observer.refused(name, status.problem)
+        if awaited := self._backend.supervise(statuses):
             self._observer.waiting(awaited)
-        return bool(working(roster))
+        return bool(working(statuses))

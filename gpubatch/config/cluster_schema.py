@@ -148,7 +148,7 @@ class Cluster(Section):
     @field_validator("options")
     @classmethod
     def _typed(cls, options: dict[str, Any]) -> dict[str, Any]:
-        """No schema says what type these have, so YAML's own rules do."""
+        """Give the options their types by YAML's own rules, since no schema does."""
         return {name: _as_yaml_reads(value) for name, value in options.items()}
 
     @model_validator(mode="after")
@@ -158,10 +158,8 @@ class Cluster(Section):
         if self.is_existing:
             where, foreign = "a running scheduler", [*_QUEUE_KEYS, *_OWN_CLUSTER_KEYS]
         else:
-            where, foreign = (
-                f"kind {self.kind}",
-                ["tls", *([] if self.kind in QUEUES else _QUEUE_KEYS)],
-            )
+            where = f"kind {self.kind}"
+            foreign = ["tls"] if self.kind in QUEUES else ["tls", *_QUEUE_KEYS]
         if given := [key for key in foreign if key in self.model_fields_set]:
             raise ValueError(f"'{given[0]}' does not apply to {where}; remove it, or set the kind")
         if self.kind in QUEUES and self.walltime is None:

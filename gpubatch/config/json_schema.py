@@ -10,11 +10,11 @@ from gpubatch.config.schema import Job
 
 class _ForEditors(GenerateJsonSchema):
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        """Nobody wants `null` offered for every optional key."""
+        """Leave out `null`, which editors would offer for every optional key."""
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """Only words: other defaults are held in a form that cannot be typed."""
+        """Show only defaults that are words: others are held in a form that cannot be typed."""
         is_word = isinstance(schema.get("default"), str)
         return super().default_schema(schema) if is_word else self.generate_inner(schema["schema"])
 

@@ -64,7 +64,7 @@ def _check_tree(node: Any, sizes: dict[int, int]) -> int:
 
 
 def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
-    """`settings` are overrides such as `cluster.workers=4`."""
+    """Read and check a job. `settings` are overrides such as `cluster.workers=4`."""
     if isinstance(source, Mapping):
         data, folder, name = source, Path.cwd(), "the job"
     else:
@@ -108,23 +108,23 @@ def dump_job(job: Job, *, shown: bool, leaving: set[str] | None = None) -> str:
 
 
 def settings_of(job: Job) -> dict[str, Any]:
-    """What decides the result. Defaults are left out, so that a later one changes nothing."""
+    """The keys that decide the result. Defaults are left out, so a new one changes nothing."""
     leaving: Any = {"cluster": True, "output": {"path"}}
     keys = job.model_dump(by_alias=True, exclude_defaults=True, exclude=leaving, warnings=False)
     if job.off_grid != job.off_grid:
         keys.pop("off_grid", None)
-    return dict(_without_secrets(keys, stand_in=None))
+    return dict(_without_secrets(keys, placeholder=None))
 
 
-def _without_secrets(keys: Any, stand_in: str | None = "(not shown)") -> Any:
+def _without_secrets(keys: Any, placeholder: str | None = "(not shown)") -> Any:
     if not isinstance(keys, dict):
         return public(keys) if isinstance(keys, str) else keys
     # A dimension may be called `setup` too.
     hidden = {x for x in keys if x == "storage_options" or (x == "setup" and "walltime" in keys)}
     return {
-        key: stand_in if key in hidden else _without_secrets(x, stand_in)
+        key: placeholder if key in hidden else _without_secrets(x, placeholder)
         for key, x in keys.items()
-        if stand_in or key not in hidden
+        if placeholder or key not in hidden
     }
 
 

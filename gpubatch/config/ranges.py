@@ -5,9 +5,9 @@ from decimal import Decimal
 from typing import Annotated, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ConfigDict, PlainValidator, PositiveInt, model_validator
 
+from gpubatch.arrays.regions import Array
 from gpubatch.config.time_text import parse_duration, parse_time
 from gpubatch.config.values import NumberOrTime, Section, parse_finite, text_like
 
@@ -36,7 +36,7 @@ class Spacing(Section):
             raise ValueError("a start that is a time goes with a step such as 6h")
         return self
 
-    def take(self, count: int) -> NDArray[Any]:
+    def take(self, count: int) -> Array:
         return _steps(self.start, self.step, count)
 
 
@@ -81,7 +81,7 @@ class Range(Section):
         start, stop, step = (Decimal(repr(x)) for x in (self.start, self.stop, self.step))
         return math.floor((stop - start) / step + _LANDS) + 1
 
-    def positions(self) -> NDArray[Any]:
+    def positions(self) -> Array:
         if self.step is None:
             return np.linspace(self.start, self.stop, self.count())
         positions = _steps(self.start, self.step, self.count())
@@ -91,7 +91,7 @@ class Range(Section):
         return positions
 
 
-def _steps(start: float, step: float, count: int) -> NDArray[Any]:
+def _steps(start: float, step: float, count: int) -> Array:
     steps = start + step * np.arange(count)
     if steps.dtype.kind != "f":
         return steps

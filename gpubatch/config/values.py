@@ -54,7 +54,7 @@ def brief(value: object) -> str:
 
 
 def parse_number(value: object) -> int | float:
-    """Integers stay integers, so that they compare exactly."""
+    """Read a number. Integers stay integers, so that they compare exactly."""
     if isinstance(value, str):
         text = value.lower().replace(".nan", "nan").replace(".inf", "inf").replace("\u2212", "-")
         for parse in (int, float):
@@ -87,7 +87,7 @@ def one_of(*choices: str) -> BeforeValidator:
 
 
 def text_like(pattern: str) -> Any:
-    """For a validator's second argument, which tells the JSON Schema what may be typed."""
+    """The type of text that matches a pattern, which a validator gives to the JSON Schema."""
     return Annotated[str, Field(pattern=pattern)]
 
 
@@ -103,14 +103,11 @@ def public(path: str) -> str:
 
 
 def _with_booleans(value: Any) -> Any:
-    """Keys and tokens stay text, even if they are all digits."""
+    """Turn `true` and `false` into booleans. Keys and tokens stay text, even if all digits."""
     if isinstance(value, Mapping):
         return {key: _with_booleans(item) for key, item in value.items()}
-    return (
-        {"true": True, "false": False}.get(value.lower(), value)
-        if isinstance(value, str)
-        else value
-    )
+    word = value.lower() if isinstance(value, str) else None
+    return word == "true" if word in ("true", "false") else value
 
 
 def _resolve(path: str, info: ValidationInfo) -> str:

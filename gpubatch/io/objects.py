@@ -32,7 +32,7 @@ class Stat(NamedTuple):
 
 
 class Objects:
-    """Each operation is retried, and fails with a StoreError that names the object."""
+    """The objects at a URL. Each operation is retried, and a StoreError names the object."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -44,17 +44,19 @@ class Objects:
         return self._unless_absent(key, partial(self._get, key), None)
 
     def exists(self, key: str) -> bool:
-        return self._unless_absent(key, lambda: bool(self._home[0].info(self._path(key))), False)
+        return self._unless_absent(
+            key, lambda: bool(self._fs_and_root[0].info(self._path(key))), False
+        )
 
     def put(self, key: str, content: bytes, *, durable: bool = False) -> None:
-        """All of it or none. Unless it is `durable`, a disk may lose it in a power cut."""
+        """Write an object atomically. Unless it is `durable`, a power cut may lose it."""
         self.location.attempt(key, partial(self._put, key, content, durable))
 
     def remove(self, keys: Iterable[str]) -> None:
         list(self.map(lambda key: self._unless_absent(key, partial(self._remove, key), None), keys))
 
     def children(self) -> list[str]:
-        """The names at the top. That of the place itself, if it is a file."""
+        """The names at the top. If the location is a file, its own name."""
         return sorted(self._unless_absent("", self._children, []))
 
     def listing(self, key: str = "") -> dict[str, Stat]:
@@ -62,7 +64,7 @@ class Objects:
         return self._unless_absent(key, lambda: dict(self._listing(key)), {})
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Work that makes a request for each item: at the same time, if requests are slow."""
+        """Map work that makes a request for each item, in threads where requests are slow."""
         return in_threads(work, items) if self.location.is_remote else map(work, items)
 
     def prune(self) -> None:
@@ -78,20 +80,20 @@ class Objects:
         return result
 
     @cached_property
-    def _home(self) -> tuple[Any, str]:
+    def _fs_and_root(self) -> tuple[Any, str]:
         return self.location.filesystem()
 
     def _path(self, key: str) -> str:
-        return "/".join(filter(None, (self._home[1], key)))
+        return "/".join(filter(None, (self._fs_and_root[1], key)))
 
     def _get(self, key: str) -> bytes:
-        return bytes(self._home[0].cat_file(self._path(key)))
+        return bytes(self._fs_and_root[0].cat_file(self._path(key)))
 
     def _put(self, key: str, content: bytes, durable: bool) -> None:
-        self._home[0].pipe_file(self._path(key), content)
+        self._fs_and_root[0].pipe_file(self._path(key), content)
 
     def _remove(self, key: str) -> None:
-        self._home[0].rm_file(self._path(key))  # `rm` would expand a * or [ in the path
+        self._fs_and_root[0].rm_file(self._path(key))  # `rm` would expand a * or [ in the path
 
     def _children(self) -> list[str]:
         filesystem, root = self.location.filesystem()
@@ -106,10 +108,10 @@ class Objects:
 
 
 class Files(Objects):
-    """fsspec's own local files are slower, are not written atomically and skip linked folders."""
+    """The objects on a disk. fsspec's are slower, are not atomic and skip linked folders."""
 
     def read_into(self, key: str, take: Callable[[int], Any]) -> Any:
-        """As `get`, but into the bytes that `take(size)` gives."""
+        """Read an object into the bytes that `take(size)` gives, or return None if it is absent."""
 
         def read() -> Any:
             with open(self._path(key), "rb") as file:  # noqa: PTH123
@@ -131,19 +133,19 @@ class Files(Objects):
         return Path(self._path(key)).read_bytes()
 
     def _put(self, key: str, content: bytes, durable: bool) -> None:
-        draft = Path(f"{self._path(key)}.{secrets.token_hex(4)}{UNFINISHED}")
-        draft.parent.mkdir(parents=True, exist_ok=True)
+        temporary = Path(f"{self._path(key)}.{secrets.token_hex(4)}{UNFINISHED}")
+        temporary.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 file.write(content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            draft.replace(self._path(key))
+            temporary.replace(self._path(key))
         except FileNotFoundError as error:
             raise OSError(errno.EAGAIN, "it was removed as it was written") from error
         except BaseException:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
             raise
 
     def _remove(self, key: str) -> None:

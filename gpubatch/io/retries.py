@@ -10,10 +10,10 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 DELAYS = [0.1 * 2**attempt for attempt in range(9)]  # about 50 s in all
-_PASSING_CODES = re.compile(r"E(IO|REMOTEIO|AGAIN|BUSY|INTR|STALE|NET\w+|HOST\w+|COMM|NOTCONN)")
+_TRANSIENT_CODES = re.compile(r"E(IO|REMOTEIO|AGAIN|BUSY|INTR|STALE|NET\w+|HOST\w+|COMM|NOTCONN)")
 # HTTP libraries share no base class, and most are not installed.
-_PASSING_NAMES = re.compile(r"Connection|Timeout|Payload|IncompleteRead|HTTPClientError")
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_NAMES = re.compile(r"Connection|Timeout|Payload|IncompleteRead|HTTPClientError")
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 def retrying(work: Callable[[], Result], delays: Sequence[float] | None = None) -> Result:
@@ -21,17 +21,17 @@ def retrying(work: Callable[[], Result], delays: Sequence[float] | None = None) 
         try:
             return work()
         except Exception as error:
-            if not may_pass(error):
+            if not is_transient(error):
                 raise
         time.sleep(delay * random.uniform(0.75, 1.25))  # so that workers do not return together
     return work()
 
 
-def may_pass(error: Exception) -> bool:
-    if any(_PASSING_NAMES.search(kind.__name__) for kind in type(error).__mro__):
+def is_transient(error: Exception) -> bool:
+    if any(_TRANSIENT_NAMES.search(kind.__name__) for kind in type(error).__mro__):
         return True
     if isinstance(error, OSError):
         if error.errno is None:
             return type(error) is OSError
-        return bool(_PASSING_CODES.fullmatch(errno.errorcode.get(error.errno, "")))
-    return any(getattr(error, name, None) in _PASSING_STATUSES for name in ("status", "code"))
+        return bool(_TRANSIENT_CODES.fullmatch(errno.errorcode.get(error.errno, "")))
+    return any(getattr(error, name, None) in _TRANSIENT_STATUSES for name in ("status", "code"))

@@ -27,7 +27,7 @@ _PORTS = range(20000, 30000)
 
 
 def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool) -> dict[str, Any]:
-    """A dry run gives the scripts, and reads and writes nothing."""
+    """Queue a job's driver. A dry run gives the scripts, and reads and writes nothing."""
     if job.cluster.kind not in QUEUES:
         raise JobRefusedError(
             f"submit needs a queue: set cluster.kind to one of {', '.join(QUEUES)}, or use `run`"

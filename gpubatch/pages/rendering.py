@@ -3,34 +3,23 @@
 from functools import cache
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, PrefixLoader
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader
 
-from gpubatch.timing import wording
 from gpubatch.timing.stopwatch import COPIES, STAGES
+from gpubatch.timing.wording import duration, findings, missing_lines, rate, size
 
 
-def render(template: str, **variables: Any) -> str:
-    return _environment().get_template(template).render(variables)
+def render(template: str, *loaders: BaseLoader, **variables: Any) -> str:
+    """Fill in one of our templates. `loaders` find any others that it extends."""
+    return _environment(*loaders).get_template(template).render(variables)
 
 
 @cache
-def _environment() -> Environment:
-    dask = PrefixLoader({"dask": PackageLoader("distributed", "http/templates")})
-    environment = Environment(
-        loader=ChoiceLoader([PackageLoader("gpubatch.pages"), dask]),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _environment(*loaders: BaseLoader) -> Environment:
+    loader = ChoiceLoader([PackageLoader("gpubatch.pages"), *loaders])
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(duration=duration, size=size, rate=rate)
+    environment.globals.update(
+        STAGES=STAGES, COPIES=COPIES, findings=findings, missing_lines=missing_lines
     )
-    environment.filters |= {
-        "duration": wording.duration,
-        "size": wording.size,
-        "rate": wording.rate,
-    }
-    environment.globals |= {
-        "STAGES": STAGES,
-        "COPIES": COPIES,
-        "findings": wording.findings,
-        "missing_lines": wording.missing_lines,
-    }
     return environment

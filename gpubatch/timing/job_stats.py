@@ -17,28 +17,28 @@ class _Worker:
     def __init__(self, device: str) -> None:
         self.device = device
         self.alive = True
-        self.laps = {name: Statistic() for name in (*STAGES, COMPILE, *COPIES)}
+        self.timings = {name: Statistic() for name in (*STAGES, COMPILE, *COPIES)}
 
     @property
     def blocks(self) -> int:
-        return self.laps["write"].count
+        return self.timings["write"].count
 
     @property
     def seconds_per_byte(self) -> float:
-        """Blocks differ in size, so workers are compared by this."""
-        seconds = sum(self.laps[name].total for name in (*STAGES, *COPIES))
-        return seconds / max(1, self.laps["read"].bytes + self.laps["write"].bytes)
+        """The pace by which workers are compared, since blocks differ in size."""
+        seconds = sum(self.timings[name].total for name in (*STAGES, *COPIES))
+        return seconds / max(1, self.timings["read"].bytes + self.timings["write"].bytes)
 
 
-def _as_dict(laps: dict[str, Statistic]) -> dict[str, Any]:
+def _as_dict(timings: dict[str, Statistic]) -> dict[str, Any]:
     return {
-        **{name: laps[name].as_dict() for name in (*STAGES, COMPILE)},
-        "copies": {name: laps[name].as_dict() for name in COPIES},
+        **{name: timings[name].as_dict() for name in (*STAGES, COMPILE)},
+        "copies": {name: timings[name].as_dict() for name in COPIES},
     }
 
 
 class JobStats:
-    """Its size depends on the number of workers alone."""
+    """A job's progress and timings, in memory that grows only with the number of workers."""
 
     def __init__(self, label: str, blocks: int) -> None:
         self.label = label
@@ -48,12 +48,14 @@ class JobStats:
         self._first_done = self._ended = self._started
         self._workers: dict[str, _Worker] = {}
 
-    def add_block(self, worker: str, device: str, laps: Iterable[tuple[str, float, int]]) -> None:
+    def add_block(
+        self, worker: str, device: str, timings: Iterable[tuple[str, float, int]]
+    ) -> None:
         if worker not in self._workers:
             self._workers[worker] = _Worker(device)
         self._workers[worker].alive = True
-        for name, seconds, nbytes in laps:
-            self._workers[worker].laps[name].add(seconds, nbytes)
+        for name, seconds, nbytes in timings:
+            self._workers[worker].timings[name].add(seconds, nbytes)
         if not self._done:
             self._first_done = time.monotonic()
         self._done += 1
@@ -77,10 +79,10 @@ class JobStats:
             workers[name] = {
                 "device": worker.device,
                 "alive": worker.alive,
-                **_as_dict(worker.laps),
+                **_as_dict(worker.timings),
             }
-            for lap, times in worker.laps.items():
-                overall[lap].merge(times)
+            for stage, times in worker.timings.items():
+                overall[stage].merge(times)
         busy = {name: overall[name].total for name in (*STAGES, *COPIES) if overall[name].total}
         bound = max(busy, key=busy.__getitem__, default=None)
         return {

@@ -11,11 +11,25 @@ from gpubatch.timing.stopwatch import HOST_CLOCK
 def timeit(
     function: Callable[..., Any], *args: Any, min_iters: int = 10, min_time: float = 1.0
 ) -> Statistic:
-    """Time `function(*args)`, giving `.min`, `.mean` and `.max` in seconds, and `.count`.
+    """Time `function(*args)`, after one untimed call.
 
-    One untimed call comes first. Timed calls go on until there have been `min_iters` of them and
-    they add up to `min_time` seconds. Dask results are computed and CuPy's device is waited for,
-    both inside the timing.
+    Dask results are computed and CuPy's device is waited for, both inside the timing.
+
+    Parameters
+    ----------
+    function : callable
+        What to time.
+    *args
+        Its arguments.
+    min_iters : int, default 10
+        The fewest timed calls.
+    min_time : float, default 1.0
+        Calls go on until they also add up to this many seconds.
+
+    Returns
+    -------
+    Statistic
+        Its `min`, `mean` and `max` are in seconds, and `count` is the number of timed calls.
     """
     if min_iters < 1 or not 0 <= min_time < float("inf"):
         raise ValueError(f"need min_iters >= 1 and min_time >= 0, not {min_iters} and {min_time}")
@@ -36,7 +50,7 @@ def timeit(
 
 
 def _forcer(result: Any) -> Callable[[Any], Any]:
-    """Decided once, because looking through a result costs more than some calls do."""
+    """A function that computes results like this one: searching each would cost too much."""
     if "dask" in sys.modules:
         from dask.base import compute, unpack_collections
 

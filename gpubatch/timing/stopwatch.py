@@ -1,9 +1,9 @@
-"""Times named stretches of work, on the host or on a CUDA stream."""
+"""Times named stages of work, on the host or on a CUDA stream."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 STAGES = ("read", "kernel", "write")
 COPIES = ("host_to_device", "device_to_host", "device_to_device", "host_to_host")
@@ -16,22 +16,18 @@ class Timing(NamedTuple):
     nbytes: int
 
 
-class Clock(Protocol):
-    def mark(self) -> Any: ...
+class Clock:
+    """Marks moments on the host, and gives the seconds between two marks."""
 
-    def between(self, start: Any, end: Any) -> float: ...
-
-
-class HostClock:
-    def mark(self) -> float:
+    def mark(self) -> Any:
         return time.perf_counter()
 
-    def between(self, start: float, end: float) -> float:
-        return end - start
+    def between(self, start: Any, end: Any) -> float:
+        return float(end - start)
 
 
-class StreamClock:
-    """Marks are events queued on the current stream, so making one waits for nothing."""
+class StreamClock(Clock):
+    """A clock whose marks are events on the current CUDA stream, so that none is waited for."""
 
     def __init__(self) -> None:
         import cupy
@@ -44,10 +40,10 @@ class StreamClock:
         return event
 
     def between(self, start: Any, end: Any) -> float:
-        return float(self._cuda.get_elapsed_time(start, end)) / 1000
+        return float(self._cuda.get_etimingsed_time(start, end)) / 1000
 
 
-HOST_CLOCK = HostClock()
+HOST_CLOCK = Clock()
 
 
 class Stopwatch:
@@ -61,10 +57,10 @@ class Stopwatch:
         self._marks.append((name, nbytes, clock, start, clock.mark()))
 
     def collect(self) -> list[Timing]:
-        """Take the laps so far, adding up those of one name. Streams must have finished them."""
-        parameters, self._marks = self._marks, []
-        laps: dict[str, Timing] = {}
-        for name, nbytes, clock, start, end in parameters:
-            _, seconds, moved = laps.get(name, Timing(name, 0.0, 0))
-            laps[name] = Timing(name, seconds + clock.between(start, end), moved + nbytes)
-        return list(laps.values())
+        """Take the timings so far, adding up those of one name. Streams must have finished them."""
+        marks, self._marks = self._marks, []
+        timings: dict[str, Timing] = {}
+        for name, nbytes, clock, start, end in marks:
+            _, seconds, moved = timings.get(name, Timing(name, 0.0, 0))
+            timings[name] = Timing(name, seconds + clock.between(start, end), moved + nbytes)
+        return list(timings.values())

@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
+_UNITS = ((1e-3, "us", 1e-6), (1, "ms", 1e-3), (120, "s", 1), (7200, "min", 60))
+_CAUSES = {
+    "off_grid": "off the grid",
+    "missing_input": "from missing input",
+    "bad_column": "in bad columns",
+}
+
 
 def duration(seconds: float) -> str:
-    for limit, unit, size in (
-        (1e-3, "us", 1e-6),
-        (1, "ms", 1e-3),
-        (120, "s", 1),
-        (7200, "min", 60),
-    ):
+    for limit, unit, size in _UNITS:
         if seconds < limit:
             return f"{seconds / size:.1f} {unit}" if seconds else "0"
     return f"{seconds / 3600:.1f} h"
@@ -26,7 +28,7 @@ def rate(bytes_per_second: float) -> str:
 
 
 def findings(timings: dict[str, Any]) -> list[str]:
-    """Sentences on what bounds a job, from `Ledger.as_dict` or a run's summary."""
+    """Sentences on what bounds a job, from `JobStats.as_dict` or a run's summary."""
     lines = []
     if bound := timings["bound_by"]:
         stage = bound["stage"].replace("_", " ")
@@ -40,17 +42,10 @@ def findings(timings: dict[str, Any]) -> list[str]:
 
 
 def missing_lines(summary: dict[str, Any]) -> list[str]:
-    """For each variable, how many outputs have no value, and why."""
-    causes = {
-        "off_grid": "off the grid",
-        "missing_input": "from missing input",
-        "bad_column": "in bad columns",
-    }
+    """A line for each variable on how many outputs have no value, and why."""
     lines = []
     for name, counts in summary["missing"].items():
-        if parts := [
-            f"{counts[cause]:,} {words}" for cause, words in causes.items() if counts[cause]
-        ]:
+        if parts := [f"{counts[key]:,} {words}" for key, words in _CAUSES.items() if counts[key]]:
             total = math.prod(summary["variables"][name]["shape"])
             lines.append(f"Missing in {name}, of {total:,}: {', '.join(parts)}.")
     return lines or ["No output is missing."]

@@ -15,10 +15,10 @@ from tests.helpers import local_client
 
 
 def event(job="a", name="0", device="cpu", **seconds):
-    laps = [
+    timings = [
         (stage, x, 1000) for stage, x in ({"read": 1, "kernel": 1, "write": 1} | seconds).items()
     ]
-    return {"job": job, "worker": f"tcp://{name}", "name": name, "device": device, "laps": laps}
+    return {"job": job, "worker": f"tcp://{name}", "name": name, "device": device, "laps": timings}
 
 
 @pytest.fixture

@@ -92,11 +92,11 @@ def test_a_job_that_failed_before_any_chunk_can_be_corrected(disk):
 
 
 def test_credentials_in_a_store_s_errors_are_hidden():
-    place = Location(
+    location = Location(
         "https://me:pass/word@host/a.zarr?sig=SIGNED", {"client": {"secret": "hush-hush"}}
     )
     error = OSError("https://me:pw@mirror/x?t=1 refused hush-hush, pass/word and SIGNED")
-    shown = f"{place} {place!r} {place.describe(error)}"
+    shown = f"{location} {location!r} {location.describe(error)}"
     assert not any(secret in shown for secret in ("word", "pw", "SIGNED", "hush", "t=1"))
     assert "https://host/a.zarr" in shown
 
@@ -108,27 +108,27 @@ def test_a_second_run_on_a_live_output_is_refused(anywhere):
     assert anywhere.run()["blocks"]["reused"] == TIMES // 2
 
 
-def test_a_claim_from_another_host_is_taken_over_once_it_lapses(anywhere, monkeypatch):
+def test_a_lease_from_another_host_is_taken_over_once_it_expires(anywhere, monkeypatch):
     # Its clock is a day slow.
     holder = {"host": "node7", "processes": "", "pid": 1, "started": 0, "time": time.time() - 86400}
     anywhere.output.put(f"{lease.LEASE}0000", json.dumps(holder).encode())
     with pytest.raises(JobRefusedError, match=r"process 1 on node7.*try in \d+ s"):
         anywhere.run()
     time.sleep(1.1)
-    monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.9)
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.9)
     anywhere.run()
     anywhere.assert_right()
 
 
-def test_a_heartbeat_keeps_a_claim(disk, monkeypatch):
-    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 0.01)
+def test_renewal_keeps_a_lease(disk, monkeypatch):
+    monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.01)
     with lease.leasing(disk.output):
         first = disk.output.listing()
         wait_until(lambda: all(disk.output.listing().get(x, first[x]) != first[x] for x in first))
     assert not disk.output.children()
 
 
-def test_of_runs_that_start_together_at_most_one_has_the_claim(disk):
+def test_of_runs_that_start_together_at_most_one_has_the_lease(disk):
     holders, overlaps, start = [], [], threading.Barrier(6)
 
     def contend():
@@ -148,7 +148,7 @@ def test_of_runs_that_start_together_at_most_one_has_the_claim(disk):
     assert set(overlaps) == {1}
 
 
-def test_a_run_that_has_lost_its_claim_publishes_nothing(disk):
+def test_a_run_that_has_lost_its_lease_publishes_nothing(disk):
     def take_over(key):
         disk.output.remove(x for x in disk.output.children() if disk.written and "claim" in x)
 

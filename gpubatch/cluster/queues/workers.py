@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 from distributed import Client, Scheduler, Security, SpecCluster
 
-from gpubatch.cluster.cluster_backend import QUIET, ClusterBackend, Roster, working
+from gpubatch.cluster.cluster_backend import QUIET, ClusterBackend, Statuses, working
 from gpubatch.cluster.credentials import write_credentials
 from gpubatch.cluster.queues.commands import Queue
 from gpubatch.cluster.queues.scripts import queue_resources, worker_script
@@ -34,7 +34,7 @@ def logs_folder(output: Path) -> Path:
 
 
 class QueueBackend(ClusterBackend):
-    """All talk with the queue is on one other thread.
+    """A cluster of queue jobs, which one other thread submits, polls and cancels.
 
     So a slow queue holds up no block, and an interrupt cannot come between submitting a job and
     recording it.
@@ -44,11 +44,8 @@ class QueueBackend(ClusterBackend):
         super().__init__(stack)
         self.resources = queue_resources(settings)
         self.device = self.resources.device
-        self._settings, self._queue, self._logs = (
-            settings,
-            Queue(settings.kind),
-            logs_folder(output),
-        )
+        self._settings, self._queue = settings, Queue(settings.kind)
+        self._logs = logs_folder(output)
         self._run_name = f"gpubatch-{secrets.token_hex(3)}"
         self._jobs: dict[str, _Submitted] = {}  # by the worker's name
         self._submitted = self._false_starts = 0
@@ -81,12 +78,12 @@ class QueueBackend(ClusterBackend):
         self._stack.callback(self._cancel_all)
         return client
 
-    def tend(self, roster: Roster) -> str | None:
+    def supervise(self, statuses: Statuses) -> str | None:
         if self._round is None or self._round.done():
             if self._round is not None:
                 self._round.result()
-            self._round = self._thread.submit(self._replace_ended, roster)
-        if not (absent := self.resources.workers - len({_job_of(x) for x in working(roster)})):
+            self._round = self._thread.submit(self._replace_ended, statuses)
+        if not (absent := self.resources.workers - len({_job_of(x) for x in working(statuses)})):
             return None
         given_up = (
             self._false_starts >= MOST_FALSE_STARTS and len(self._jobs) < self.resources.workers
@@ -97,13 +94,13 @@ class QueueBackend(ClusterBackend):
             + (f". Submitting no more: {self._last_failure}" if given_up else "")
         )
 
-    def _replace_ended(self, roster: Roster) -> None:
-        busy = {_job_of(name) for name in working(roster)}
+    def _replace_ended(self, statuses: Statuses) -> None:
+        busy = {_job_of(name) for name in working(statuses)}
         idle = {name: job for name, job in self._jobs.items() if name not in busy}
         if not idle:
             self._poll_seconds = 0
         elif time.monotonic() >= self._next_poll:
-            self._forget_ended(idle, roster)
+            self._forget_ended(idle, statuses)
         while len(self._jobs) < self.resources.workers and not self._closing:
             if self._false_starts >= MOST_FALSE_STARTS:
                 if not self._jobs:
@@ -111,7 +108,7 @@ class QueueBackend(ClusterBackend):
                 return
             self._submit()
 
-    def _forget_ended(self, idle: dict[str, _Submitted], roster: Roster) -> None:
+    def _forget_ended(self, idle: dict[str, _Submitted], statuses: Statuses) -> None:
         asked = time.monotonic()
         self._poll_seconds = min(max(1.2 * self._poll_seconds, _POLL_SECONDS[0]), _POLL_SECONDS[1])
         self._next_poll = asked + self._poll_seconds
@@ -126,12 +123,12 @@ class QueueBackend(ClusterBackend):
                 continue
             self._queue.cancel([job.job_id])  # in case the listing misled
             del self._jobs[name]
-            members = [member for worker, member in roster.items() if _job_of(worker) == name]
-            if any(member.problem is None for member in members):
+            problems = [x.problem for worker, x in statuses.items() if _job_of(worker) == name]
+            if None in problems:
                 self._false_starts = 0
             else:
                 self._false_starts += 1
-                why = members[0].problem if members else _tail(job.log)
+                why = problems[0] if problems else _tail(job.log)
                 self._last_failure = f"job {job.job_id} ended before it took work. {why}"
 
     def _submit(self) -> None:
@@ -157,7 +154,7 @@ class QueueBackend(ClusterBackend):
 
 
 def _job_of(worker: str) -> str:
-    """dask-cuda adds a suffix where one job sees several GPUs."""
+    """A worker's name, less the suffix that dask-cuda adds where one job sees several GPUs."""
     return worker.partition("-")[0]
 
 

@@ -32,7 +32,7 @@ def check_apart(location: Location, inputs: Iterable[Location]) -> None:
 
 
 def record_at(objects: Objects) -> Record | None:
-    """None if the path is vacant. Anything but an output of gpubatch is refused."""
+    """An output's resume record, or None if its path is vacant. Anything else is refused."""
     try:
         names = [name for name in objects.children() if not _NOT_CONTENT.fullmatch(name)]
         if not names or (record := Record.find(objects, names[:_MOST_SEARCHED])):
@@ -95,7 +95,7 @@ def scratch_dir_of(location: Location, token: str) -> Path:
 
 @contextmanager
 def occupying(location: Location) -> Iterator[tuple[Lease, Path]]:
-    """A claim on the output, and a folder for the run's own files. Both go when it ends."""
+    """Hold a lease on the output, and a scratch directory for the run, until it ends."""
     beside = local_stand_in(location)
     made = [folder for folder in (beside, *beside.parents) if not folder.exists()]
     try:

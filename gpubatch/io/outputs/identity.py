@@ -54,7 +54,7 @@ class Identity(NamedTuple):
 
 
 def fingerprint(listing: Mapping[str, Stat], attrs: Mapping[str, Any]) -> str | None:
-    """None where objects cannot be listed, or have neither times nor tags."""
+    """A hash of an input, or None if its objects cannot be listed or have no times or tags."""
     if not listing or any(stat.version is None for stat in listing.values()):
         return None
     digest = hashlib.sha256(json.dumps(attrs, sort_keys=True).encode())

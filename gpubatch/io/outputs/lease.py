@@ -1,6 +1,6 @@
 """Keeps two runs off one output.
 
-A run writes a claim of its own and then looks for others. Of two that start together at least one
+A run writes a lease of its own and then looks for others. Of two that start together at least one
 sees the other, so this needs no lock, which an object store does not have.
 """
 
@@ -21,9 +21,9 @@ import psutil
 from gpubatch.errors import JobFailedError, JobRefusedError, StoreError
 from gpubatch.io.objects import UNFINISHED, Objects
 
-LEASE = ".gpubatch-claim-"
-HEARTBEAT_SECONDS = 10.0
-LAPSE_SECONDS = 60.0
+LEASE = ".gpubatch-claim-"  # starts the name of a lease's file
+RENEWAL_SECONDS = 10.0
+EXPIRY_SECONDS = 60.0
 _ATTEMPTS = 4  # for two that start together, and both give way
 
 
@@ -33,15 +33,15 @@ class Lease:
         self.taken_from: list[str] = []  # the tokens of dead runs
         self.refusal: str | None = None  # why the run may only look at the output
         self._objects, self._key = objects, LEASE + self.token
-        self._beaten, self._is_lost = time.monotonic(), False
+        self._renewed, self._is_lost = time.monotonic(), False
         self._lock = threading.Lock()
 
     def check(self, *, anew: bool = False) -> None:
-        """Raises if another run has taken over, as it may from one that was suspended."""
+        """Raise if another run has taken over, as it may from one that was suspended."""
         if self.refusal:
             raise JobRefusedError(f"output.path: {self.refusal}")
-        if anew or time.monotonic() - self._beaten > LAPSE_SECONDS / 2:
-            self._beat()
+        if anew or time.monotonic() - self._renewed > EXPIRY_SECONDS / 2:
+            self._renew()
         if self._is_lost:
             raise JobFailedError(
                 f"this run has lost its claim on {self._objects.location}: "
@@ -65,25 +65,25 @@ class Lease:
     def _write(self) -> None:
         holder = {**_this_host(), "pid": os.getpid(), "started": _start_of(os.getpid())}
         self._objects.put(self._key, json.dumps({**holder, "time": time.time()}).encode())
-        self._beaten = time.monotonic()
+        self._renewed = time.monotonic()
 
-    def _beat(self) -> None:
+    def _renew(self) -> None:
         with self._lock:
             self._is_lost = self._is_lost or self._objects.get(self._key) is None
             if not self._is_lost:
                 self._write()
 
-    def _keep_beating(self, released: threading.Event) -> None:
-        while not released.wait(HEARTBEAT_SECONDS):
+    def _keep_renewing(self, released: threading.Event) -> None:
+        while not released.wait(RENEWAL_SECONDS):
             with suppress(StoreError):  # the run's own writes will say what is wrong
-                self._beat()
+                self._renew()
 
 
 @contextmanager
 def leasing(objects: Objects) -> Iterator[Lease]:
     lease, released = Lease(objects), threading.Event()
-    heart = threading.Thread(target=lease._keep_beating, args=(released,), daemon=True)
-    heart.start()
+    renewer = threading.Thread(target=lease._keep_renewing, args=(released,), daemon=True)
+    renewer.start()
     try:
         try:
             lease._take()
@@ -93,13 +93,13 @@ def leasing(objects: Objects) -> Iterator[Lease]:
         yield lease
     finally:
         released.set()
-        heart.join(1)
+        renewer.join(1)
         with suppress(StoreError):
             objects.remove([lease._key])
 
 
 def refuse_if_leased(objects: Objects, mine: str | None = None) -> list[str]:
-    """Returns the keys that dead runs have left."""
+    """Refuse an output that a live run has leased, and return the keys that dead runs left."""
     keys = [key for key in objects.children() if key.startswith(LEASE) and key != mine]
     for key in keys:
         if not key.endswith(UNFINISHED) and (sign := _sign_of_life(objects, key, mine)):
@@ -122,13 +122,13 @@ def _sign_of_life(objects: Objects, key: str, mine: str | None) -> str | None:
     stats = [x for name in (key, mine) if name for x in objects.listing(name).values()]
     times = [x.modified for x in stats if x.modified]
     then, now = times if len(times) == 2 else (holder["time"], time.time())
-    if (age := max(0, now - then)) > LAPSE_SECONDS:
+    if (age := max(0, now - then)) > EXPIRY_SECONDS:
         return None
-    return f"{who}, last heard {age:.0f} s ago. If it is dead, try in {LAPSE_SECONDS - age:.0f} s."
+    return f"{who}, last heard {age:.0f} s ago. If it is dead, try in {EXPIRY_SECONDS - age:.0f} s."
 
 
 def _this_host() -> dict[str, Any]:
-    """Containers and cloned machines may share a name, but not their processes' numbers."""
+    """This host's name and its space of process ids, since containers may share a name."""
     space = ""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -137,7 +137,7 @@ def _this_host() -> dict[str, Any]:
 
 
 def _start_of(pid: int) -> float | None:
-    """Seconds from boot, which tell a process from a later one with its number."""
+    """When a process started, in seconds from boot, which tells it from a later one."""
     with suppress(psutil.NoSuchProcess):
         if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
             return process.create_time() - psutil.boot_time()

@@ -71,7 +71,7 @@ class Record:
         return f"{self.folder}/{_JOB}"
 
     def load(self) -> None:
-        """Later pages outrank earlier ones. The chunks of a torn page count as not done."""
+        """Read the pages, later over earlier. The chunks of a torn page count as not done."""
         found = map(_PAGE.fullmatch, self._objects.listing(self.folder))
         self._pages = sorted(int(page[1]) for page in found if page)
         for page in self._objects.map(self._objects.get, map(self._page_key, self._pages)):
@@ -79,11 +79,11 @@ class Record:
 
     @property
     def documents(self) -> dict[str, Entry]:
-        """The metadata, as it was written."""
+        """The entries of the output's metadata files, as they were written."""
         return _entries(self.finished["metadata"]) if self.finished else {}
 
     def changed_documents(self, listing: Mapping[str, Stat]) -> tuple[list[str], list[str]]:
-        """Those that someone has edited, and those that are missing or torn."""
+        """The metadata files that someone has edited, and those that are missing or torn."""
         changed = [key for key, fault in faults(self._objects, self.documents, listing) if fault]
         edited = [key for key in changed if _parsed(self._objects.get(key)) is not None]
         return edited, [key for key in changed if key not in edited]
@@ -99,7 +99,7 @@ class Record:
             self._write_page(self._unsaved)
 
     def forget_all_but(self, entries: dict[str, Entry]) -> None:
-        """Also joins the pages into one."""
+        """Replace every page with one that holds these entries."""
         self.entries, earlier = entries, list(self._pages)
         self._write_page(entries)
         self._objects.remove(map(self._page_key, earlier))
@@ -129,7 +129,7 @@ class Record:
 def faults(
     objects: Objects, entries: Mapping[str, Entry], listing: Mapping[str, Stat]
 ) -> Iterator[tuple[str, str | None]]:
-    """Reads each object back, and says what is wrong with it, if anything."""
+    """Read each object back, and say what is wrong with it, if anything."""
 
     def fault(key: str) -> str | None:
         if key in listing and listing[key].size != entries[key].size:

@@ -21,7 +21,7 @@ from gpubatch.io.outputs.zarr_output import metadata_in
 
 
 class OutputStore:
-    """Making one changes nothing, but refuses a job whose path holds something else."""
+    """A job's output. Making one changes nothing, but refuses a path that holds another."""
 
     def __init__(self, objects: Objects, identity: Identity, *, overwrite: bool) -> None:
         self.objects, self._group, self._identity = objects, identity.group, identity
@@ -84,16 +84,15 @@ class OutputStore:
             )
 
     def begin(self) -> None:
-        """The first change to the output. From here on it does not open."""
+        """Make the first change to the output, which from now on does not open."""
         if self._resumes and self._record:
             self._hide()
             self._record.reopen()
             self._record.forget_all_but(self.done)
         else:
             if self._record:  # if one cannot be read, the earlier output stays
-                list(
-                    self.objects.map(lambda read: len(read()), self._group.copied_chunks().values())
-                )
+                readers = self._group.copied_chunks().values()
+                list(self.objects.map(lambda read: len(read()), readers))
             self._clear()
             self._record = Record.start(self.objects, self._identity.as_record())
             self.done = self._record.entries
@@ -111,7 +110,7 @@ class OutputStore:
         self._record.add(entries)
 
     def suspend(self) -> int:
-        """After a failure. Returns how many computed chunks are kept; with none, nothing is."""
+        """Save a failed run's computed chunks and count them. With none, remove the output."""
         record = self._record
         assert record is not None
         if kept := sum(is_computed_chunk(record, key) for key in self.done):
@@ -148,7 +147,7 @@ class OutputStore:
             self.objects.remove(keys)
 
     def _clear(self) -> None:
-        """In an order that leaves, at any moment, a store that is known as ours and is shut."""
+        """Empty the store, in an order that always leaves it unopenable and known as ours."""
         last = [self._record.job_key] if self._record else []
         self._hide()
         if self._record:

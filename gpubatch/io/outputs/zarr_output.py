@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 import numcodecs
 import numpy as np
 import zarr
-from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
 from gpubatch.arrays.regions import (
+    Array,
     DType,
     Region,
     Shape,
@@ -48,21 +48,21 @@ class Header(NamedTuple):
 
 
 class OutputArray:
-    """Its unit is what one stored object holds: a shard, or else a chunk."""
+    """Encodes an output array. Its `unit` is what one object holds: a shard, or else a chunk."""
 
-    def __init__(self, outline: Any, compressor: Any) -> None:
-        self.name, self.shape, self.dtype = outline.path, outline.shape, outline.dtype
-        self.chunks, self.unit = outline.chunks, outline.shards or outline.chunks
-        self._metadata, self._compressor = outline.metadata, compressor
-        self._is_plain = self.dtype.kind in "biufc" and not outline.shards
+    def __init__(self, array: Any, compressor: Any) -> None:
+        self.name, self.shape, self.dtype = array.path, array.shape, array.dtype
+        self.chunks, self.unit = array.chunks, array.shards or array.chunks
+        self._metadata, self._compressor = array.metadata, compressor
+        self._is_plain = self.dtype.kind in "biufc" and not array.shards
         self._edges = regular_edges(self.shape, self.unit)
 
     def objects(self, region: Region | None = None) -> Iterator[tuple[str, Region]]:
-        """The key and the region of each, in C order."""
+        """The key and the region of each stored object, in C order."""
         for index, piece in pieces(whole(self.shape) if region is None else region, self._edges):
             yield f"{self.name}/{self._metadata.encode_chunk_key(index)}", piece
 
-    def encode(self, values: NDArray[Any]) -> bytes:
+    def encode(self, values: Array) -> bytes:
         if not self._is_plain:
             return self._encode_with_zarr(values)
         if values.shape != self.unit:
@@ -73,7 +73,7 @@ class OutputArray:
         flat = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1)
         return bytes(self._compressor.encode(flat)) if self._compressor else flat.tobytes()
 
-    def _encode_with_zarr(self, values: NDArray[Any]) -> bytes:
+    def _encode_with_zarr(self, values: Array) -> bytes:
         held: dict[str, Any] = {}
         config: Any = {"write_empty_chunks": True}
         array = zarr.Array(zarr.AsyncArray(self._metadata, StorePath(MemoryStore(held)), config))
@@ -103,7 +103,7 @@ class OutputGroup:
             attrs["_FillValue"] = encode_fill(attrs["_FillValue"], dtype)
         # Zarr warns that fixed-width text has no specification; the input already holds it.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            outline = self._group.create_array(
+            array = self._group.create_array(
                 name,
                 shape=shape,
                 dtype=dtype,
@@ -114,7 +114,7 @@ class OutputGroup:
                 fill_value=fill,
                 compressors=self._compressors[self._version],
             )
-        self.arrays[name] = OutputArray(outline, self._compressors[2])
+        self.arrays[name] = OutputArray(array, self._compressors[2])
 
     def copy(self, variable: Variable, chunks: Shape | None = None) -> None:
         """Add a variable as it is stored."""
@@ -125,7 +125,7 @@ class OutputGroup:
         self._copied.append(variable)
 
     def copied_chunks(self) -> dict[str, Callable[[], bytes]]:
-        """For each key, a function that reads and encodes it."""
+        """A function for each chunk of the copied variables, by key, that reads and encodes it."""
 
         def content(variable: Variable, region: Region) -> bytes:
             return self.arrays[variable.name].encode(np.asarray(variable.data[region]))
@@ -144,7 +144,7 @@ class OutputGroup:
 
 
 def metadata_in(keys: Iterable[str]) -> list[list[str]]:
-    """In the stages of writing, of which the group's are the last."""
+    """The keys that are metadata, grouped in the order of writing: the group's come last."""
     stages = defaultdict(list)
     for key in keys:
         folder, _, name = key.rpartition("/")

@@ -26,7 +26,7 @@ _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
 
 
 def create_job(path: str, job_file: Path, options: Sequence[str] = ()) -> dict[str, Any]:
-    """`options` are storage options such as `anon=true`."""
+    """Write a job file for an input. `options` are storage options such as `anon=true`."""
     if os.path.lexists(job_file):
         raise JobRefusedError(f"{job_file} exists, and is never replaced. Name another with --job.")
     given, folder = _given(path, options), job_file.parent.resolve()
@@ -81,17 +81,15 @@ def _shown(given: Input, folder: Path) -> tuple[dict[str, Any], list[str]]:
     if not is_url(given.path):
         relative = os.path.relpath(given.path, folder)
         is_far = Path(os.path.commonpath([given.path, folder])) == Path(folder.anchor)
-        return {
-            "path": given.path if is_far or relative.startswith(("~", SAMPLE_PREFIX)) else relative
-        }, []
+        is_ambiguous = relative.startswith(("~", SAMPLE_PREFIX))
+        return {"path": given.path if is_far or is_ambiguous else relative}, []
     options = {
         key: public(value) if isinstance(value, str) else value
         for key, value in given.storage_options.items()
         if key in _PUBLIC_OPTIONS
     }
-    keys: dict[str, Any] = {"path": public(given.path)} | (
-        {"storage_options": options} if options else {}
-    )
+    keys: dict[str, Any] = {"path": public(given.path)}
+    keys |= {"storage_options": options} if options else {}
     withheld = [flow(key) for key, x in given.storage_options.items() if options.get(key) != x]
     withheld += ["the URL's user or query"] if keys["path"] != given.path else []
     note = (

@@ -23,7 +23,7 @@ _LEVELS = 8
 
 
 def even_grid(nodes: Variable | None, size: int) -> dict[str, Any]:
-    """A little finer than the nodes. Raises ValueError if they cannot be interpolated along."""
+    """An even grid a little finer than the nodes. Unusable nodes raise ValueError."""
     if nodes is None:
         return {"to": _round_range(0, size - 1, size)}
     if times.is_time(nodes):
@@ -89,7 +89,7 @@ def fixed_levels(columns: Columns, dim: str) -> dict[str, Any]:
 
 
 def _sample(term: Variable, dim: str) -> xr.DataArray:
-    """All of its levels, at some places of its first map."""
+    """All the levels of a formula's term, at some points of its first map."""
     read = [dim, *term.dims[-2:]]
     region = tuple(slice(0, size if x in read else 1) for x, size in term.sizes.items())
     array = xr.DataArray(term.read(region), dims=term.dims)

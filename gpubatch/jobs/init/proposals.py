@@ -27,7 +27,7 @@ class Proposal(NamedTuple):
 
 
 def data_variables(source: Dataset) -> list[Variable]:
-    """The largest first."""
+    """The variables that hold data rather than describe it, the largest first."""
     describing = conventions.describing_variables(source)
     found = [
         x
@@ -74,26 +74,21 @@ def _ideas(source: Dataset, main: Variable, dims: list[str]) -> list[Callable[[]
         for x in source.variables.values()
         if "formula_terms" in x.attrs and len(x.dims) == 1 and x.dims[0] in dims
     ]
-    lines = [partial(_regrid, main, {dim: nodes[dim]}) for dim in reversed(dims)]
+    lines = {dim: partial(_regrid, main, {dim: nodes[dim]}) for dim in reversed(dims)}
     if len(plane) < 2:
-        return [*levels, *lines]
+        return [*levels, *lines.values()]
     regrid = partial(_regrid, main, {dim: nodes[dim] for dim in plane})
     if plane is not on_map:
-        return [*levels, regrid, *lines]
-    return [
-        regrid,
-        *levels,
-        *(x for dim, x in zip(dims[::-1], lines, strict=True) if dim not in plane),
-    ]
+        return [*levels, regrid, *lines.values()]
+    return [regrid, *levels, *(x for dim, x in lines.items() if dim not in plane)]
 
 
 def _regrid(main: Variable, nodes: dict[str, Variable | None]) -> _Idea:
     axes = {}
     for dim, x in nodes.items():
         origin = {"from": x.name} if x and x.name != dim else {}
-        axes[dim if main.named else str(main.dims.index(dim))] = origin | even_grid(
-            x, main.sizes[dim]
-        )
+        key = dim if main.named else str(main.dims.index(dim))
+        axes[key] = origin | even_grid(x, main.sizes[dim])
     return f"An even grid along {' and '.join(map(flow, nodes))}.", axes
 
 
@@ -105,7 +100,7 @@ def _levels(source: Dataset, formula: Variable) -> _Idea:
 
 
 def _direction(variable: Variable) -> str | None:
-    """Files that follow no convention still tend to use these names."""
+    """`east` for a longitude and `north` for a latitude, by its attributes or its name."""
     name = str(variable.attrs.get("standard_name", variable.name)).lower()
     if conventions.is_longitude(variable.attrs) or name in ("lon", "longitude"):
         return "east"
@@ -118,7 +113,7 @@ def _on_map(source: Dataset, dim: str) -> list[Variable]:
 
 
 def _is_scattered(source: Dataset, dim: str) -> bool:
-    """Whether it has no coordinate, and both latitude and longitude vary along it."""
+    """Whether a dimension has no coordinate, and both latitude and longitude vary along it."""
     return not source.coordinate(dim) and len({_direction(x) for x in _on_map(source, dim)}) == 2
 
 
@@ -134,7 +129,7 @@ def _checked(purpose: str, axes: dict[str, Any], source: Dataset) -> Proposal:
 
 
 def _able_to_be_missing(contents: Contents) -> list[str] | None:
-    """A fixed level is off some columns' grids, which would fail a mask that has no fill value."""
+    """The variables that can mark a level that a column lacks, or None if the default will do."""
     if not contents.axes[0].columns:
         return None
     fields = contents.fields

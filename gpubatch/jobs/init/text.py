@@ -23,5 +23,5 @@ def flow(value: object) -> str:
 
 
 def plain(value: object) -> Any:
-    """As a job file would give it back: with every scalar as text."""
+    """A value as a job file would give it back, with every scalar as text."""
     return yaml.load(flow(value), yaml.BaseLoader)

@@ -18,7 +18,7 @@ _MOST_COMPARISONS = 8
 
 
 def check_report_path(path: Path, stores: list[Path]) -> None:
-    """Before the job runs, so that hours of work do not end on a typing mistake."""
+    """Check the report's path first, so that hours of work do not end on a typing mistake."""
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise JobRefusedError(f"--report: {path} must name a file that ends in .html")
     for store in stores:

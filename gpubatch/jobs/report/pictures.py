@@ -3,12 +3,12 @@
 import base64
 import io
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
+from gpubatch.arrays.regions import Array
 from gpubatch.arrays.views import Selected
 from gpubatch.cf.variable import Dataset, Variable
 
@@ -33,13 +33,13 @@ class Comparison(NamedTuple):
 
 
 class _Slice(NamedTuple):
-    values: NDArray[Any]
-    labels: NDArray[Any] | None  # along the first dimension shown
+    values: Array
+    labels: Array | None  # along the first dimension shown
     caption: str
 
 
 def compare(name: str, batch: list[str], source: Dataset, result: Dataset) -> Comparison:
-    """The first member of the batch."""
+    """Draw a variable before and after, at the first index of each batch dimension."""
     slices = [_first_slice(x.variables[name], batch, x) for x in (source, result)]
     finite = np.concatenate([x.values[np.isfinite(x.values)] for x in slices])
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
@@ -55,7 +55,7 @@ def compare(name: str, batch: list[str], source: Dataset, result: Dataset) -> Co
     return Comparison(name, at, before, after, f"{scale}. Missing values are blank.")
 
 
-def _first_slice(variable: Variable, batch: list[str], home: Dataset) -> _Slice:
+def _first_slice(variable: Variable, batch: list[str], dataset: Dataset) -> _Slice:
     sizes = {dim: size for dim, size in variable.sizes.items() if dim not in batch}
     shown = ([dim for dim, size in sizes.items() if size > 1] or list(sizes))[-2:]
     # One step keeps the shape true, unless that would leave too little of a short side.
@@ -67,14 +67,14 @@ def _first_slice(variable: Variable, batch: list[str], home: Dataset) -> _Slice:
     sample = replace(variable, dims=tuple(shown), data=Selected(variable.data, choices))
     values = np.atleast_1d(sample.read())
     values = (np.abs(values) if values.dtype.kind == "c" else values).astype(np.float64)
-    coordinate = home.coordinate(shown[0]) if shown else None
+    coordinate = dataset.coordinate(shown[0]) if shown else None
     has_labels = coordinate is not None and coordinate.data.dtype.kind in "iuf"
     labels = coordinate.read()[steps[shown[0]]].astype(float) if coordinate and has_labels else None
     caption = " by ".join(f"{sizes[dim]} {dim}" for dim in shown) or "one value"
     return _Slice(values, labels, caption)
 
 
-def _image(piece: _Slice, level: NDArray[Any]) -> Picture:
+def _image(piece: _Slice, level: Array) -> Picture:
     if piece.labels is not None and piece.labels[-1] > piece.labels[0]:
         level = level[::-1]  # coordinates rise up the page
     stops = np.linspace(0, 1, len(_RAMP))
@@ -85,7 +85,7 @@ def _image(piece: _Slice, level: NDArray[Any]) -> Picture:
     return Picture(piece.caption, image=base64.b64encode(png.getvalue()).decode())
 
 
-def _line(piece: _Slice, level: NDArray[Any]) -> Picture:
+def _line(piece: _Slice, level: Array) -> Picture:
     usable = piece.labels is not None and np.isfinite(piece.labels).all()
     x = piece.labels if piece.labels is not None and usable else np.arange(len(level))
     across = _LINE_BOX[0] * (x - x.min()) / (np.ptp(x) or 1)
