@@ -64,11 +64,8 @@ def _lines(result: Result, record: dict[str, Any], settings: Settings, verbosity
     figures = [""] * 6
     if result.times and result.outputs_per_second and result.copy_share:
         figures = [duration(record[key]) for key in ("min", "mean", "max")]
-        figures += [
-            record["count"],
-            f"{result.outputs_per_second / 1e6:,.0f}",
-            f"{result.copy_share:.0%}",
-        ]
+        rate, share = f"{result.outputs_per_second / 1e6:,.0f}", f"{result.copy_share:.0%}"
+        figures += [record["count"], rate, share]
     reason = f"  # {result.reason}" if result.reason else ""
     timing = _FIGURES.format(*figures) if settings.times else ""
     details = [_describe_peer(name, peer) for name, peer in result.peers.items()]

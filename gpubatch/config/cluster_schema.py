@@ -12,7 +12,6 @@ from pydantic import (
     PlainValidator,
     PositiveInt,
     WithJsonSchema,
-    field_validator,
     model_validator,
 )
 
@@ -69,6 +68,12 @@ def _listen_address(text: str) -> str:
     return f"{host or '127.0.0.1'}:{int(port)}"
 
 
+def _as_yaml_reads(value: object) -> object:
+    """Give an option its type by YAML's own rules, since no schema does."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"(?i)true|false|-?\d+(\.\d+)?", value)
+    return yaml.safe_load(str(value)) if is_plain else value
+
+
 _MAY_BE_DIGITS = WithJsonSchema({"type": ["string", "integer"]})
 Walltime = Annotated[
     int, PlainValidator(_seconds, text_like(f"^({_CLOCK}|{_AMOUNT})$")), PlainSerializer(clock_time)
@@ -116,7 +121,7 @@ class Cluster(Section):
     """Memory of each worker's GPU. By default what is free, or 16GiB in a queue."""
     dashboard: Annotated[str, AfterValidator(_listen_address), _MAY_BE_DIGITS] = "127.0.0.1:8787"
     """PORT or HOST:PORT of the dashboard."""
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: dict[str, Annotated[Any, AfterValidator(_as_yaml_reads)]] = Field(default_factory=dict)
     """Other settings, passed on to Dask, dask-cuda or dask-jobqueue."""
 
     walltime: Walltime | None = None
@@ -145,12 +150,6 @@ class Cluster(Section):
     def is_existing(self) -> bool:
         return bool(self.address or self.scheduler_file)
 
-    @field_validator("options")
-    @classmethod
-    def _typed(cls, options: dict[str, Any]) -> dict[str, Any]:
-        """Give the options their types by YAML's own rules, since no schema does."""
-        return {name: _as_yaml_reads(value) for name, value in options.items()}
-
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
         if self.address and self.scheduler_file:
@@ -165,8 +164,3 @@ class Cluster(Section):
         if self.kind in QUEUES and self.walltime is None:
             raise ValueError(f"{self.kind} needs a 'walltime', such as 02:00:00")
         return self
-
-
-def _as_yaml_reads(value: object) -> object:
-    is_plain = isinstance(value, str) and re.fullmatch(r"(?i)true|false|-?\d+(\.\d+)?", value)
-    return yaml.safe_load(str(value)) if is_plain else value

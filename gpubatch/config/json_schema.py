@@ -27,9 +27,5 @@ def job_schema() -> dict[str, Any]:
     schema = Job.model_json_schema(
         ref_template="#/definitions/{model}", schema_generator=_ForEditors
     )
-    definitions = schema.pop("$defs")
-    return {
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        **schema,
-        "definitions": definitions,
-    }
+    schema["definitions"] = schema.pop("$defs")
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **schema}

@@ -44,6 +44,11 @@ class Location:
         filesystem.invalidate_cache()
         return filesystem, path.rstrip("/")
 
+    def files(self) -> list[str]:
+        """The paths in its file system that a glob matches, or else the location's own."""
+        filesystem, path = self.filesystem()
+        return sorted(filesystem.glob(path)) if self.is_glob else [path]
+
     def store(self, *, read_only: bool) -> Store:
         if self.is_remote:
             return FsspecStore.from_url(self.path.rstrip("/"), self.options, read_only=read_only)

@@ -44,9 +44,8 @@ class Objects:
         return self._unless_absent(key, partial(self._get, key), None)
 
     def exists(self, key: str) -> bool:
-        return self._unless_absent(
-            key, lambda: bool(self._fs_and_root[0].info(self._path(key))), False
-        )
+        found = self._unless_absent(key, lambda: self._fs_and_root[0].info(self._path(key)), None)
+        return bool(found)
 
     def put(self, key: str, content: bytes, *, durable: bool = False) -> None:
         """Write an object atomically. Unless it is `durable`, a power cut may lose it."""
@@ -57,7 +56,7 @@ class Objects:
 
     def children(self) -> list[str]:
         """The names at the top. If the location is a file, its own name."""
-        return sorted(self._unless_absent("", self._children, []))
+        return sorted(self._unless_absent("", self._children, list[str]()))
 
     def listing(self, key: str = "") -> dict[str, Stat]:
         """The object at a key, or all those under it."""
@@ -70,14 +69,13 @@ class Objects:
     def prune(self) -> None:
         """Remove empty folders, where there are such things."""
 
-    def _unless_absent(self, key: str, work: Callable[[], Result], otherwise: Any) -> Result:
-        def tolerant() -> Any:
+    def _unless_absent(self, key: str, work: Callable[[], Result], otherwise: Result) -> Result:
+        def tolerant() -> Result:
             with suppress(*_ABSENT):
                 return work()
             return otherwise
 
-        result: Result = self.location.attempt(key, tolerant)
-        return result
+        return self.location.attempt(key, tolerant)
 
     @cached_property
     def _fs_and_root(self) -> tuple[Any, str]:

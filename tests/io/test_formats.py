@@ -12,7 +12,10 @@ from numpy.testing import assert_array_equal
 
 import gpubatch
 from gpubatch.arrays import regions as arrays
+from gpubatch.arrays.source import Source
 from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.io.inputs.formats import format_of, open_dataset
+from gpubatch.io.location import Location
 from tests.cli.test_run import invoke
 from tests.helpers import (
     REGRID,
@@ -22,6 +25,7 @@ from tests.helpers import (
     interpolated,
     job_for,
     load,
+    save,
     write_job,
 )
 
@@ -147,3 +151,20 @@ def test_files_that_disagree_on_a_fixed_variable_are_refused(tmp_path):
     ]
     with pytest.raises(JobRefusedError, match="'source' differs between the files"):
         interpolated(tmp_path, save_parts(tmp_path, parts))
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [("in.zarr", "Zarr"), ("in.nc", "NetCDF"), ("*.nc", "NetCDF"), ("in.npy", ".npy")],
+)
+def test_each_format_is_recognised_listed_and_read_as_a_source(tmp_path, name, form):
+    save(climate(), tmp_path / "in.zarr")
+    climate().to_netcdf(tmp_path / "in.nc")
+    np.save(tmp_path / "in.npy", climate().t.values)
+    location = Location(str(tmp_path / name), {})
+    variables = open_dataset(location, "input.path").variables
+    variable = variables.get("t") or variables["values"]
+    assert format_of(location).name == form
+    assert format_of(location).listing(location, [variable.name])
+    assert isinstance(variable.data, Source)
+    assert_same_bits(variable.data[1:3, 0:7, 2:5], climate().t.values[1:3, :, 2:5])

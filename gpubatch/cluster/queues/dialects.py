@@ -49,11 +49,9 @@ def _slurm(settings: Cluster, size: Resources, log: Path) -> _Header:
 
 def _pbs(settings: Cluster, size: Resources, log: Path) -> _Header:
     select = f"select=1:ncpus={size.threads}:mem={math.ceil(size.memory / 2**20)}MB"
-    keywords = {
-        "account": settings.account and shlex.quote(settings.account),
-        "resource_spec": select + ":ngpus=1" * (size.device == "cuda"),
-    }
-    return keywords, [f"-o {log.name}", "-j oe"]
+    select += ":ngpus=1" * (size.device == "cuda")
+    account = settings.account and shlex.quote(settings.account)
+    return {"account": account, "resource_spec": select}, [f"-o {log.name}", "-j oe"]
 
 
 def _lsf(settings: Cluster, size: Resources, log: Path) -> _Header:

@@ -85,9 +85,8 @@ class QueueBackend(ClusterBackend):
             self._round = self._thread.submit(self._replace_ended, statuses)
         if not (absent := self.resources.workers - len({_job_of(x) for x in working(statuses)})):
             return None
-        given_up = (
-            self._false_starts >= MOST_FALSE_STARTS and len(self._jobs) < self.resources.workers
-        )
+        is_short = len(self._jobs) < self.resources.workers
+        given_up = is_short and self._false_starts >= MOST_FALSE_STARTS
         return (
             f"{absent} of {self.resources.workers} workers from {self._settings.kind}"
             f"{self._states}; logs are in {self._logs}"

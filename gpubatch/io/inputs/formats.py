@@ -11,7 +11,7 @@ from gpubatch.config.values import public
 from gpubatch.errors import JobRefusedError
 from gpubatch.io import retries
 from gpubatch.io.location import Location
-from gpubatch.io.objects import Stat, objects_at, stat_from
+from gpubatch.io.objects import Stat, in_threads, objects_at, stat_from
 
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
 _RETRIES_AT_FIRST = 4  # few, because a wrong address is likelier than an outage
@@ -43,14 +43,9 @@ def _list_folders(location: Location, variables: Iterable[str]) -> dict[str, Sta
 
 
 def _list_files(location: Location, _variables: Iterable[str]) -> dict[str, Stat]:
-    filesystem, pattern = location.filesystem()
-    paths = (
-        location.attempt("", lambda: filesystem.glob(pattern)) if location.is_glob else [pattern]
-    )
+    (filesystem, _), paths = location.filesystem(), location.attempt("", location.files)
     if location.is_remote:
-        found = objects_at(location).map(
-            lambda x: location.attempt("", lambda: filesystem.info(x)), paths
-        )
+        found = in_threads(lambda x: location.attempt("", partial(filesystem.info, x)), paths)
         return {public(x): stat_from(info) for x, info in zip(paths, found, strict=True)}
     return {path: x for path in paths for x in objects_at(Location(path, {})).listing().values()}
 

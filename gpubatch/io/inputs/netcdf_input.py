@@ -32,10 +32,10 @@ class NetcdfArray(Source):
 
 
 def open_netcdf(location: Location) -> Dataset:
-    filesystem, pattern = location.filesystem()
-    if not (paths := sorted(filesystem.glob(pattern)) if location.is_glob else [pattern]):
+    if not (paths := location.files()):
         raise FileNotFoundError
     if location.is_remote:
+        filesystem, _ = location.filesystem()
         return join({public(x): _open_one(OpenFile(filesystem, x).open(), location) for x in paths})
     return join({x: _open_one(x, Location(x, {})) for x in paths})
 

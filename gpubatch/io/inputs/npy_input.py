@@ -7,15 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib import format as npy
 
-from gpubatch.arrays.regions import (
-    Array,
-    Region,
-    contiguous_chunks,
-    pieces,
-    regular_edges,
-    shape_of,
-    within,
-)
+from gpubatch.arrays.regions import Array, Region, contiguous_chunks, pieces, regular_edges, within
 from gpubatch.arrays.source import Scratch, Source
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.location import Location
@@ -47,14 +39,12 @@ class NpyArray(Source):
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
         (filesystem, path), itemsize = self._location.filesystem(), self.dtype.itemsize
         for index, piece in pieces(region, self.edges):
-            slab = tuple(
-                slice(*x[k : k + 2].tolist()) for x, k in zip(self.edges, index, strict=True)
-            )
+            bounds = [x[k : k + 2].tolist() for x, k in zip(self.edges, index, strict=True)]
+            slab, shape = tuple(slice(*x) for x in bounds), [high - low for low, high in bounds]
             first = np.ravel_multi_index([x.start for x in slab], self.shape, order=self._order)
             start = self._start + itemsize * int(first)
-            end = start + itemsize * math.prod(shape := shape_of(slab))
-            stored = self._location.attempt(
-                "", partial(filesystem.cat_file, path, start=start, end=end)
-            )
+            end = start + itemsize * math.prod(shape)
+            read = partial(filesystem.cat_file, path, start=start, end=end)
+            stored = self._location.attempt("", read)
             values = np.frombuffer(stored, self.dtype).reshape(shape, order=self._order)
             out[within(piece, region)] = values[within(piece, slab)]
