@@ -40,7 +40,7 @@ class StreamClock(Clock):
         return event
 
     def between(self, start: Any, end: Any) -> float:
-        return float(self._cuda.get_etimingsed_time(start, end)) / 1000
+        return float(self._cuda.get_elapsed_time(start, end)) / 1000
 
 
 HOST_CLOCK = Clock()
