@@ -11,16 +11,22 @@ CUDA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13)
 TEST_EXTRAS := dev$(if $(filter Linux,$(shell uname)),$(COMMA)$(CUDA))
 # The pins of NVIDIA's packages are for CUDA 13.
 PINS := $(if $(filter cuda12,$(CUDA)),grep -v -e ^cuda- -e ^nv,cat) constraints.txt
+# Most installed modules are never imported, so Python compiles each on first use instead.
 INSTALL = $(PINS) > $(VENV)/constraints.txt && \
-	$(BIN)/python -m pip install --quiet --constraint $(VENV)/constraints.txt --editable
+	$(BIN)/python -m pip install --quiet --no-compile --constraint $(VENV)/constraints.txt --editable
+PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint gpu-check gpu-wheels
+.PHONY: run test test-all lint gpu-check gpu-wheels
 
 run: $(VENV)/can-run
 	$(BIN)/gpubatch run configs/job.yaml --overwrite
 
 test: $(VENV)/can-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(TESTS)
+	$(PYTEST) -m "not slow" $(TESTS)
+
+test-all: $(VENV)/can-test
+	$(PYTEST) $(TESTS)
 
 lint: $(VENV)/can-test
 	$(BIN)/ruff check .

@@ -40,10 +40,9 @@ class Idle(WorkerPlugin):
     name = JOB_ID
 
     def setup(self, worker: Worker) -> None:
-        self.processor = SimpleNamespace(
-            compute=lambda *_: iter(()),
-            write=lambda *_: ([(stage, 0.01, 1) for stage in STAGES], {}),
-            device=SimpleNamespace(description="cpu"),
+        self.writer = SimpleNamespace(
+            write_block=lambda *_: ([(stage, 0.01, 1) for stage in STAGES], {}),
+            backend=SimpleNamespace(description="cpu"),
         )
 
 

@@ -24,6 +24,33 @@ class StoreError(JobFailedError):
     """A stored object could not be read or written. The message starts with its path."""
 
 
+class WrongTypeError(JobRefusedError, TypeError):
+    """An array or an argument is of a type that cannot be used."""
+
+
+class OffGridError(JobFailedError, ValueError):
+    """A position is off the grid, and the rules or the output's type do not allow that."""
+
+
+class LostValueError(JobFailedError):
+    """The output's type cannot hold a value."""
+
+    @classmethod
+    def of(cls, value: object, dtype: object) -> "LostValueError":
+        return cls(
+            f"a value would be stored as {value:g}, which {dtype} cannot hold or keeps to mean "
+            "missing. Choose a wider output.dtype."
+        )
+
+
+def refusal(error: Exception, about: str = "") -> Exception:
+    """A plain ValueError or TypeError, as the refusal that every interface raises for it."""
+    if isinstance(error, GpubatchError):
+        return error
+    kind = WrongTypeError if isinstance(error, TypeError) else JobRefusedError
+    return kind(f"{about}: {error}" if about else str(error))
+
+
 def suggest(word: object, choices: Iterable[object]) -> str:
     """A sentence naming the choice nearest to a mistyped word, or else all the choices."""
     names = [str(choice) for choice in choices]

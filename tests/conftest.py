@@ -41,12 +41,12 @@ def cupy_module():
 @pytest.fixture
 def standin_cupy(cupy_module, monkeypatch):
     """CuPy on the stand-in, even where there is a GPU."""
-    from gpubatch.backends.cuda import launch
+    from gpubatch.backends.cuda import cuda_backend
 
     install(monkeypatch.setattr)
-    launch._compiled.cache_clear()
+    cuda_backend._compiled.cache_clear()
     yield cupy_module
-    launch._compiled.cache_clear()
+    cuda_backend._compiled.cache_clear()
 
 
 @pytest.fixture

@@ -12,9 +12,12 @@ import yaml
 
 from gpubatch.cluster.local import LocalBackend
 from gpubatch.config.cluster_schema import Cluster
+from gpubatch.formulas.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
-METHODS = ["nearest", "lower", "linear", "cosine", "cubic"]
+# Those that take any positions, and of them, those that work along several axes.
+AT_POINTS = [name for name, method in METHODS.items() if not method.takes_cells]
+ON_IMAGES = [name for name in AT_POINTS if METHODS[name].max_axes > 1]
 
 
 def assert_to_rounding(actual, expected, scale=1.0):

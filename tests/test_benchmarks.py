@@ -9,6 +9,8 @@ from benchmarks.scoreboard.stores import codec
 from benchmarks.scoreboard.workloads import regrid
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 # The usual tool for levels is xgcm, which compiles for ten seconds whenever it is imported.
 JOBS = ["jobs --only=^(?!levels)", "jobs --only=levels --no-usual"]
 

@@ -70,6 +70,7 @@ def test_python_examples_run(code):
     exec(code, {})
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_examples")
 @pytest.mark.parametrize("text", examples("yaml"))
 def test_job_examples_run(text):

@@ -15,6 +15,8 @@ from gpubatch import approx1, approx2
 from tests.helpers import ROOT
 from tests.kernels import test_arrayfire
 
+pytestmark = pytest.mark.slow
+
 PAGE = (ROOT / "docs/migrating.md").read_text()
 ROWS = [row.split(" | ") for row in re.findall(r"(?m)^\| (.*) \|$", PAGE.partition("| Why |")[2])]
 SPIKE, GAP = [0, 0, 0, 1, 0, 0, 0], [1, np.nan, 3, 4]

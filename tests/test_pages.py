@@ -49,6 +49,7 @@ def fetch(url):
         return answer.read().decode()
 
 
+@pytest.mark.slow
 def test_the_tab_is_in_dasks_dashboard_and_live(page):
     from playwright.sync_api import expect
 

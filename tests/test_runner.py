@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 import gpubatch
 from gpubatch import reference
 from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.formulas.methods import METHODS
 from tests.helpers import (
-    METHODS,
     assert_same_bits,
     assert_to_rounding,
     climate,
@@ -203,7 +203,7 @@ def test_zero_is_ambiguous_in_v2_integers(tmp_path):
 
 
 def test_integers_off_the_grid_fail_and_say_what_to_set(tmp_path):
-    with pytest.raises(JobFailedError, match="Set off_grid"):
+    with pytest.raises(JobFailedError, match="set off_grid"):
         interpolated(tmp_path, series([1, 2]), {"x": {"to": [0, 5]}}, method="nearest")
 
 

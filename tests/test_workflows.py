@@ -5,6 +5,8 @@ import pytest
 
 from tests.helpers import ROOT, load
 
+pytestmark = pytest.mark.slow
+
 
 def test_a1b_regrid_matches_xarray(tmp_path):
     script = ROOT / "workflows/regrid_a1b.py"

@@ -9,7 +9,7 @@ import zarr
 from dask.system import CPU_COUNT
 from numcodecs import Blosc, blosc
 
-from gpubatch.bench.problems import Array
+from gpubatch.arrays import Array
 
 from .stores import CLEVEL, CNAME, create
 from .workloads import Workload

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 import gpubatch
-from gpubatch.bench.problems import Array
-from gpubatch.formulas.methods import result_type
+from gpubatch.arrays import Array
+from gpubatch.formulas.methods import METHODS, result_type
 
 from .slow_store import slow_url
 from .stores import codec, remove
@@ -82,7 +82,7 @@ def through_run(variation: Variation, shape: Shape, folder: Path, target: Path) 
         "method": method,
         "cluster": {"device": "cpu"},
     }
-    dtype = result_type(np.dtype(variation.data.dtype), method)
+    dtype = result_type(np.dtype(variation.data.dtype), METHODS[method])
 
     def usual() -> None:
         is_netcdf = variation.data.storage == "netcdf"

@@ -8,7 +8,7 @@ import numpy as np
 import zarr
 
 import gpubatch
-from gpubatch.bench.problems import Array
+from gpubatch.arrays import Array
 from gpubatch.timing.statistic import Statistic
 from gpubatch.timing.wording import duration, size
 

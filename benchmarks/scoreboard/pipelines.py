@@ -14,8 +14,8 @@ import scipy.ndimage
 import xarray as xr
 import zarr
 
+from gpubatch.arrays import Array
 from gpubatch.bench.peers import column_gufunc
-from gpubatch.bench.problems import Array
 
 from .stores import create
 from .workloads import Workload

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import gpubatch
+from gpubatch.arrays import Array
 from gpubatch.bench.peers import agrees
-from gpubatch.bench.problems import Array
 from gpubatch.timing.statistic import Statistic
 from gpubatch.timing.stopwatch import HOST_CLOCK
 

@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec
 
-from gpubatch.bench.problems import Array
+from gpubatch.arrays import Array
 
 NOISE = 0.1
 CNAME, CLEVEL = "lz4", 5  # with byte shuffle, as gpubatch writes by default

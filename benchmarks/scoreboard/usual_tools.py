@@ -9,7 +9,7 @@ import importlib.util
 import xarray as xr
 from scipy.interpolate import PchipInterpolator, interp1d
 
-from gpubatch.bench.problems import Array
+from gpubatch.arrays import Array
 
 from .stores import NOISE
 

@@ -1,14 +1,14 @@
 """A plain regrid, the ways in which it is varied one at a time, and the data for each."""
 
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from zarr.codecs import TransposeCodec
 
-from gpubatch.bench.problems import Array
-from gpubatch.formulas.methods import Method
+from gpubatch.arrays import Array
+from gpubatch.formulas.methods import METHODS
 
 from .stores import codec, kept, smooth
 
@@ -42,13 +42,13 @@ class Variation(NamedTuple):
 
 
 def _method(method: str) -> Variation:
-    return Variation(method=method, axes="x" if method == "pchip" else "yx")
+    return Variation(method=method, axes="yx"[-METHODS[method].max_axes :])
 
 
 PLAIN = "plain"
 VARIATIONS = {
     PLAIN: Variation(),
-    **{method: _method(method) for method in get_args(Method) if method != "linear"},
+    **{method: _method(method) for method in METHODS if method != "linear"},
     **{
         dtype: Variation(Data(dtype))
         for dtype in ("float64", "complex64", "complex128", "float16", "int16")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from gpubatch.bench.problems import Array
+from gpubatch.arrays import Array
 from gpubatch.timing.statistic import Statistic
 from gpubatch.timing.wording import duration, size
 

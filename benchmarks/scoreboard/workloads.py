@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 
+from gpubatch.arrays import Array
 from gpubatch.bench.cases import Case
-from gpubatch.bench.problems import Array, make_problem
+from gpubatch.bench.problems import make_problem
 
 from .stores import create, kept, smooth
 

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpubatch.api.arguments import is_lazy
-from gpubatch.api.eager import Request, interpolate_now
-from gpubatch.errors import suggest
-from gpubatch.formulas.methods import Method
+from gpubatch.api.eager import interpolate_now
+from gpubatch.api.request import Request
+from gpubatch.backends.registry import backend_of, open_backend
+from gpubatch.errors import refusal, suggest
+from gpubatch.formulas.methods import method_named
 from gpubatch.operators.axis_table import Rules
 
 OffGrid: TypeAlias = complex | Literal["clamp", "extrapolate", "error"]
@@ -26,7 +28,7 @@ def approx1(
     *,
     axis: int = -1,
     nodes: ArrayLike | None = None,
-    method: Method = "linear",
+    method: str = "linear",
     off_grid: OffGrid = math.nan,
     period: float | None = None,
     scale: Scale = "linear",
@@ -36,24 +38,38 @@ def approx1(
 ) -> Any:
     """Interpolate a NumPy, CuPy or Dask array along one axis; every other dimension is a batch.
 
-    Args:
-        values: The data, in any memory order.
-        pos: Where values are wanted. 1-D positions are shared by the batch. Positions with the
-            values' number of dimensions broadcast against the batch.
-        axis: The interpolated axis.
-        nodes: Where the values sit, strictly rising or falling. By default 0, 1, 2 and so on.
-            With the values' number of dimensions, each column has its own.
-        method: `nearest`, `lower`, `linear`, `cosine`, `cubic`, `pchip` or `conservative`.
-        off_grid: Beyond the first or the last node: a number, `clamp`, `extrapolate` or `error`.
-        period: Takes nodes and positions round a circle of this length.
-        scale: `log` interpolates in the logarithm of the coordinate.
-        missing: `skip` shares a missing value's weight among its valid neighbours.
-        out: An array of the result's shape and type to write into.
-        threads: The most that a large NumPy array is shared among. By default every core, but
-            one if the call is not made on the main thread.
+    Parameters
+    ----------
+    values : array_like
+        The data, in any memory order.
+    pos : array_like
+        Where values are wanted. 1-D positions are shared by the batch. Positions with the values'
+        number of dimensions broadcast against the batch.
+    axis : int
+        The interpolated axis.
+    nodes : array_like, optional
+        Where the values sit, strictly rising or falling; by default 0, 1, 2 and so on. With the
+        values' number of dimensions, each column has its own.
+    method : str
+        Any that a job file takes, such as "nearest", "linear" or "cubic".
+    off_grid : number or {"clamp", "extrapolate", "error"}
+        The result beyond the first or the last node.
+    period : float, optional
+        Takes nodes and positions round a circle of this length.
+    scale : {"linear", "log"}
+        "log" interpolates in the logarithm of the coordinate.
+    missing : {"propagate", "skip"}
+        "skip" shares a missing value's weight among its valid neighbours.
+    out : array, optional
+        An array of the result's shape and type to write into.
+    threads : int, optional
+        The most that a large NumPy array is shared among. By default every core, but one if the
+        call is not made on the main thread.
 
-    Returns:
-        An array of the same kind as `values`, with the positions' length along `axis`.
+    Returns
+    -------
+    array
+        Of the same kind as `values`, with the positions' length along `axis`.
     """
     return _approx(
         values, (pos,), (axis,), (nodes,), method, off_grid, period, scale, missing, out, threads
@@ -67,7 +83,7 @@ def approx2(
     *,
     axes: tuple[int, int] = (-2, -1),
     nodes: Sequence[ArrayLike | None] | None = None,
-    method: Method = "linear",
+    method: str = "linear",
     off_grid: OffGrid | Sequence[OffGrid] = math.nan,
     period: float | Sequence[float | None] | None = None,
     scale: Scale | Sequence[Scale] = "linear",
@@ -77,11 +93,24 @@ def approx2(
 ) -> Any:
     """Interpolate along two axes; every other dimension is a batch.
 
-    `pos0` runs along `axes[0]` and `pos1` along `axes[1]`. They broadcast to one shape: 2-D for a
-    grid or warp shared by the batch, 1-D for shared scattered points, or with the values' number
-    of dimensions for positions that vary over the batch. For a regrid, pass `y[:, None]` and
-    `x[None, :]`. `nodes` has an entry for each axis, and `off_grid`, `period` and `scale` may.
-    The rest is as in `approx1`.
+    Parameters
+    ----------
+    pos0, pos1 : array_like
+        Positions along each of `axes`. They broadcast to one shape: 2-D for a grid or warp shared
+        by the batch, 1-D for shared scattered points, or with the values' number of dimensions for
+        positions that vary over the batch. For a regrid, pass ``y[:, None]`` and ``x[None, :]``.
+    axes : tuple of int
+    nodes : sequence, optional
+        1-D nodes, or None, for each axis.
+    off_grid, period, scale
+        As in `approx1`: one for all axes, or one for each.
+    values, method, missing, out, threads
+        As in `approx1`.
+
+    Returns
+    -------
+    array
+        Of the same kind as `values`.
     """
     return _approx(
         values, (pos0, pos1), axes, nodes, method, off_grid, period, scale, missing, out, threads
@@ -96,7 +125,7 @@ def approx3(
     *,
     axes: tuple[int, int, int] = (-3, -2, -1),
     nodes: Sequence[ArrayLike | None] | None = None,
-    method: Method = "linear",
+    method: str = "linear",
     off_grid: OffGrid | Sequence[OffGrid] = math.nan,
     period: float | Sequence[float | None] | None = None,
     scale: Scale | Sequence[Scale] = "linear",
@@ -104,7 +133,20 @@ def approx3(
     out: Any = None,
     threads: int | None = None,
 ) -> Any:
-    """Interpolate along three axes, as `approx2` does along two."""
+    """Interpolate along three axes; every other dimension is a batch.
+
+    Parameters
+    ----------
+    pos0, pos1, pos2 : array_like
+        Positions along each of `axes`, which broadcast as those of `approx2` do.
+    values, axes, nodes, method, off_grid, period, scale, missing, out, threads
+        As in `approx2`.
+
+    Returns
+    -------
+    array
+        Of the same kind as `values`.
+    """
     positions = (pos0, pos1, pos2)
     return _approx(
         values, positions, axes, nodes, method, off_grid, period, scale, missing, out, threads
@@ -126,23 +168,29 @@ def _approx(
 ) -> Any:
     count = len(positions)
     nodes = (None,) * count if nodes is None else nodes
-    if off_grid is math.nan and period is None and scale == "linear":
-        rules = (_DEFAULT_RULES,) * count  # small calls would notice the other branch
-    else:
-        rules = _rules(count, off_grid=off_grid, period=period, scale=scale)
-    if len(axes) != count or len(nodes) != count:
-        _for_each_axis(count, axes=list(axes), nodes=list(nodes))
-    if threads is not None and not (isinstance(threads, int) and threads > 0):
-        raise ValueError(f"threads must be a positive integer, not {threads!r}")
-    skips = _is_second("missing", missing, ("propagate", "skip"))
-    request = Request(values, positions, tuple(axes), nodes, rules, method, skips)
-    if not is_lazy(values):
-        return interpolate_now(request, out, threads)
-    if out is not None:
-        raise TypeError("a Dask result is lazy, so it cannot be written to `out`")
-    from gpubatch.api.lazy import interpolate_later
+    try:
+        if off_grid is math.nan and period is None and scale == "linear":
+            rules = (_DEFAULT_RULES,) * count  # small calls would notice the other branch
+        else:
+            rules = _rules(count, off_grid=off_grid, period=period, scale=scale)
+        if len(axes) != count or len(nodes) != count:
+            _for_each_axis(count, axes=list(axes), nodes=list(nodes))
+        if threads is not None and not (isinstance(threads, int) and threads > 0):
+            raise ValueError(f"threads must be a positive integer, not {threads!r}")
+        skips = _is_second("missing", missing, ("propagate", "skip"))
+        request = Request(values, positions, tuple(axes), nodes, rules, method_named(method), skips)
+        if type(values) is np.ndarray:
+            return interpolate_now(open_backend("cpu"), request, out, threads)
+        if not is_lazy(values):
+            with (backend := backend_of(values)).holding(values):
+                return interpolate_now(backend, request, out, threads)
+        if out is not None:
+            raise TypeError("a Dask result is lazy, so it cannot be written to `out`")
+        from gpubatch.api.lazy import interpolate_in_chunks
 
-    return interpolate_later(request)
+        return interpolate_in_chunks(request)
+    except (ValueError, TypeError) as error:
+        raise refusal(error).with_traceback(error.__traceback__) from None
 
 
 def _rules(count: int, **given: Any) -> tuple[Rules, ...]:
@@ -157,7 +205,7 @@ def _rules(count: int, **given: Any) -> tuple[Rules, ...]:
 
 
 def _plain(number: Any) -> Any:
-    """An array of no dimensions can change, and prints rounded, so it cannot name a route."""
+    """An array of no dimensions can change, and prints rounded, so it cannot name an operator."""
     is_boxed = getattr(number, "ndim", None) == 0 and not np.ma.is_masked(number)
     return number.item() if is_boxed else number
 

@@ -34,14 +34,31 @@ class _Log(Observer):
 def run(
     job: JobSource, *, overwrite: bool = False, report: str | PathLike[str] | None = None
 ) -> dict[str, Any]:
-    """Run or resume a job file, or a dictionary of the same keys, and return the summary.
+    """Run or resume a job.
 
     A cluster of several workers, or of any GPU workers, starts processes that import the calling
-    script. Call this under `if __name__ == "__main__":` there.
+    script. Call this under ``if __name__ == "__main__":`` there.
 
-    Raises:
-        gpubatch.errors.JobRefusedError: The job is bad, or an output is in the way.
-        gpubatch.errors.JobFailedError: The job failed while it was running.
+    Parameters
+    ----------
+    job : path or dict
+        A job file, or a dictionary of the same keys.
+    overwrite : bool
+        Whether to replace an earlier output.
+    report : path, optional
+        Where to write an HTML page about the run.
+
+    Returns
+    -------
+    dict
+        The summary.
+
+    Raises
+    ------
+    gpubatch.errors.JobRefusedError
+        If the job is bad, or an output is in the way.
+    gpubatch.errors.JobFailedError
+        If the job fails while it is running.
     """
     page = None if report is None else Path(report)
     return run_job(load_job(job), _Log(), overwrite=overwrite, report=page)

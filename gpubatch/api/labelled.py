@@ -1,7 +1,7 @@
 """`interp`, on xarray objects."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,14 +13,15 @@ from gpubatch.api.lazy import as_lazy_or_numpy
 from gpubatch.arrays.regions import whole
 from gpubatch.cf import times
 from gpubatch.cf.contents import resolve_contents
-from gpubatch.cf.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.cf.packing import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.loading import validate
 from gpubatch.config.schema import Operation, Stored
-from gpubatch.execution.array import array_of, check_known_positions
-from gpubatch.formulas.methods import averages
+from gpubatch.execution.caller_arrays import array_of
+from gpubatch.formulas.methods import METHODS
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
+from gpubatch.jobs.checks import check_some_on_grid
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
@@ -38,9 +39,22 @@ def interp(
 ) -> Labelled:
     """Interpolate a Dataset or a DataArray, lazily if it is backed by Dask.
 
-    The arguments are a job file's keys, with arrays allowed in place of names. An axis may be just
-    its positions: `interp(ds, {"lat": lats, "lon": {"to": lons, "period": 360}})`. `off_grid` is
-    NaN if it is not given, and then positions that are all off the grid are an error.
+    Parameters
+    ----------
+    data : xarray.Dataset or xarray.DataArray
+    axes : mapping
+        As in a job file, with arrays allowed in place of names. An axis may be just its positions:
+        ``{"lat": lats, "lon": {"to": lons, "period": 360}}``.
+    method : str or mapping
+        One for all variables, or one for each by name.
+    off_grid : float or {"clamp", "extrapolate", "error"}, optional
+        If it is not given it is NaN, and positions that are all off the grid are an error.
+    missing : {"propagate", "skip"}
+
+    Returns
+    -------
+    xarray.Dataset or xarray.DataArray
+        What `run` would have written.
     """
     name = None
     if isinstance(data, xr.DataArray):
@@ -51,9 +65,8 @@ def interp(
         raise TypeError(f"variables and dimensions must be named by text; rename {unnamed[0]!r}")
     given: dict[str, Dataset] = {}
     methods = method.values() if isinstance(method, Mapping) else [method]
-    has_cells = any(averages(str(x).lower()) for x in methods)
     settings = {
-        str(dim): _axis_settings(str(dim), axis, source, given, has_cells)
+        str(dim): _axis_settings(str(dim), axis, source, given, methods)
         for dim, axis in axes.items()
     }
     keys = {"axes": settings, "method": method, "off_grid": off_grid, "missing": missing}
@@ -66,7 +79,7 @@ def interp(
 
     ours = _dataset_of(source)
     contents = resolve_contents(operation, ours, opener, most_copied=math.inf)
-    check_known_positions(contents.fields[0])
+    check_some_on_grid(contents.fields[0])
     variables = {
         field.name: xr.Variable(field.dims, array_of(field), _without_coordinates(field.attrs))
         for field in contents.fields
@@ -108,7 +121,7 @@ def _indexed(labels: dict[str, Any], source: xr.Dataset, unchanged: set[str]) ->
 
 
 def _axis_settings(
-    dim: str, axis: Any, source: xr.Dataset, given: dict[str, Dataset], has_cells: bool
+    dim: str, axis: Any, source: xr.Dataset, given: dict[str, Dataset], methods: Iterable[str]
 ) -> dict[str, Any]:
     """Arrays become stores of their own in `given`, and the settings refer to them."""
     has_keys = isinstance(axis, Mapping) and not isinstance(axis, xr.Dataset)
@@ -125,7 +138,8 @@ def _axis_settings(
             if source.variables.get(value.name) is value.variable:
                 settings[key] = value.name
                 continue
-            if has_cells and "bounds" in links:
+            known = (METHODS.get(str(x).lower()) for x in (*methods, settings.get("method")))
+            if "bounds" in links and any(x and x.takes_cells for x in known):
                 raise ValueError(
                     f"axes.{dim}.{key} states bounds, which a DataArray cannot hold. Pass its "
                     "Dataset in its place, or remove the attribute to use midpoints."
@@ -149,8 +163,8 @@ def _axis_settings(
         # One named after a dimension that it does not run along would shadow that coordinate.
         name = array.name if array.name not in array.dims or array.dims == (array.name,) else None
         array = array.assign_attrs(coordinates=" ".join(map(str, array.coords)))
-        home = array.drop_vars([name], errors="ignore").to_dataset(name=name or LONE_ARRAY)
-        given[path := f"{dim}.{key}"] = _dataset_of(home)
+        dataset = array.drop_vars([name], errors="ignore").to_dataset(name=name or LONE_ARRAY)
+        given[path := f"{dim}.{key}"] = _dataset_of(dataset)
         settings[key] = Stored.model_construct(path=path, variable=name and str(name))
     return settings
 

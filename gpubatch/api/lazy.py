@@ -1,68 +1,48 @@
-"""`approx1`, `approx2` and `approx3` on Dask arrays."""
+"""`approx*` a chunk at a time: on Dask arrays, and on large ones that need a copy."""
 
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from gpubatch.api.arguments import as_array, is_lazy, times_as_numbers
-from gpubatch.api.eager import Request
-from gpubatch.arrays.geometry import arrange, with_columns
-from gpubatch.cf.axes import ResolvedAxis
-from gpubatch.cf.fields import resolve_field
-from gpubatch.cf.levels import Columns
-from gpubatch.cf.variable import Dataset, Variable, numbered_dims
-from gpubatch.execution.array import array_of
-from gpubatch.formulas.methods import floating_type
+from gpubatch.api.arguments import as_array, is_lazy
+from gpubatch.api.request import Request, operator_of, times_as_numbers
+from gpubatch.arrays.encoding import floating_type
+from gpubatch.arrays.regions import shape_of, whole
+from gpubatch.cf.fields import Field, Positions
+from gpubatch.cf.variable import Variable, numbered_dims
+from gpubatch.execution.caller_arrays import array_of
 
 
-def interpolate_later(request: Request) -> Any:
-    """Gives the arrays numbered dimensions, and takes the path that named ones do."""
+def interpolate_in_chunks(request: Request, threads: int | None = None) -> Any:
     values = as_lazy_or_numpy(request.values, "values")
     pairs = list(map(times_as_numbers, request.nodes, request.positions, request.rules))
     nodes = [None if x is None else as_lazy_or_numpy(x, "nodes") for x, _ in pairs]
-    positions = [as_lazy_or_numpy(y, "pos") for _, y in pairs]
-    geometry, shapes, out_shape = arrange(
-        values.shape, tuple(x.shape for x in positions), request.axes
-    )
-    dims, columns = numbered_dims(values.ndim), None
-    if len(nodes) == 1 and nodes[0] is not None and nodes[0].ndim > 1:
-        out_shape = with_columns(out_shape, values.shape, nodes[0].shape, geometry.axes[0])
-        columns = Columns(
-            {"nodes": _without_ones("nodes", nodes[0], dims, geometry.axes)}, None, {}
-        )
+    given = [as_lazy_or_numpy(x, "pos") for _, x in pairs]
+    columns = nodes[0] if len(nodes) == 1 and getattr(nodes[0], "ndim", 0) > 1 else None
+    nodes = [x if x is None or x is columns else np.asarray(x) for x in nodes]
+    given = [np.asarray(x) for x in given] if request.method.takes_cells else given
+    operator, order = operator_of(request, values, given, nodes, columns)
 
-    sizes = dict(zip(geometry.sources, out_shape, strict=True))
-    values = da.broadcast_to(
-        values, [sizes.get(dim, size) for dim, size in enumerate(values.shape)]
+    old, new = numbered_dims(values.ndim), numbered_dims(len(operator.shape))
+    shapes = zip(order, operator.layout.position_shapes, strict=True)
+    positions = [Positions((Variable("pos", new, given[k].reshape(x)),), new) for k, x in shapes]
+    positions += [] if columns is None else [Positions((Variable("nodes", old, columns),), old)]
+    if values.shape != (shape := shape_of(operator.input_region(whole(operator.shape)))):
+        values = np.broadcast_to(values, shape)
+    variable = Variable("values", old, values)
+    return array_of(
+        Field(variable, tuple(positions), operator, new, {}, operator.encoding), threads
     )
-    # With fewer new dimensions than axes, the first axes' places are the ones that remain.
-    new = iter(sorted(geometry.axes))
-    out_dims = tuple(dims[next(new) if source is None else source] for source in geometry.sources)
-    axes = []
-    for axis, given, x, shape, rules in zip(
-        geometry.axes, nodes, positions, shapes, request.rules, strict=True
-    ):
-        where = Variable("pos", out_dims, x.reshape(shape), named=False)
-        shared = None if given is None or columns else np.asarray(given)
-        axes.append(ResolvedAxis(dims[axis], shared, columns, {}, where, where, rules))
-    variable = Variable("values", dims, values)
-    field = resolve_field(variable, axes, Dataset({}), request.method, request.skips, out_dims)
-    return array_of(field)
 
 
 def as_lazy_or_numpy(data: Any, name: str) -> Any:
     if not is_lazy(data):
         return as_array(data, np, name)
     array = da.asarray(data)
-    if not isinstance(array._meta, np.ndarray) or np.isnan(array.shape).any():
+    meta = da.utils.meta_from_array(array)
+    if not isinstance(meta, np.ndarray) or np.isnan(array.shape).any():
         raise TypeError(f"{name} must be a Dask array of NumPy chunks whose sizes are known")
-    if isinstance(array._meta, np.ma.MaskedArray):
+    if isinstance(meta, np.ma.MaskedArray):
         return da.ma.filled(array.astype(floating_type(array.dtype)), np.nan)
     return array
-
-
-def _without_ones(name: str, array: Any, dims: tuple[str, ...], kept: tuple[int, ...]) -> Variable:
-    real = [dim for dim, size in enumerate(array.shape) if size != 1 or dim in kept]
-    index = tuple(slice(None) if dim in real else 0 for dim in range(array.ndim))
-    return Variable(name, tuple(dims[dim] for dim in real), array[index])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gpubatch.arrays.regions import Array, Shape
+from gpubatch.arrays import Array, Shape
 
 
 class Geometry(NamedTuple):
@@ -17,11 +17,28 @@ class Geometry(NamedTuple):
     axes: tuple[int, ...]  # the values' interpolated dimensions
     sources: tuple[int | None, ...]  # for each output dimension, the values' batch dimension
 
+    @property
+    def batch(self) -> tuple[int, ...]:
+        """The output's batch dimensions."""
+        return tuple(dim for dim, source in enumerate(self.sources) if source is not None)
+
+    def batch_shape(self, shape: Shape) -> Shape:
+        """An input's batch dimensions in the output's places, and 1 in the others."""
+        return tuple(1 if source is None else shape[source] for source in self.sources)
+
+    def stacked(self) -> "Geometry":
+        """With one more batch dimension in front."""
+        sources = (None if source is None else source + 1 for source in self.sources)
+        return Geometry(tuple(axis + 1 for axis in self.axes), (0, *sources))
+
 
 class Arrangement(NamedTuple):
     geometry: Geometry
     position_shapes: tuple[Shape, ...]  # with the output's number of dimensions
     out_shape: Shape
+
+    def varies_over_batch(self, axis: int) -> bool:
+        return any(self.position_shapes[axis][dim] != 1 for dim in self.geometry.batch)
 
 
 @lru_cache(maxsize=256)

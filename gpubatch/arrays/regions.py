@@ -3,16 +3,11 @@
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]  # or a device's own kind
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
-Region: TypeAlias = tuple[slice, ...]
-Edges: TypeAlias = tuple[Array, ...]  # of chunks, along each dimension, from 0 to its size
+from gpubatch.arrays import Array, Edges, Region, Shape
 
 _CONTIGUOUS_BYTES = 4 * 2**20
 
@@ -77,3 +72,7 @@ def pieces(region: Region, edges: Edges) -> Iterator[tuple[Shape, Region]]:
 def within(region: Region, outer: Region) -> Any:
     """The index of a region in an array that holds `outer`. It gives a view even at rank 0."""
     return (*shifted(region, [part.start for part in outer]), ...)
+
+
+def largest_chunk(edges: Edges) -> Shape:
+    return tuple(int(np.diff(along).max(initial=1)) for along in edges)

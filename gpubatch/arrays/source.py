@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpubatch.arrays.regions import Array, DType, Edges, Region, Shape, shape_of
+from gpubatch.arrays import Array, DType, Edges, Region, Shape
+from gpubatch.arrays.regions import shape_of
 
 Scratch: TypeAlias = Callable[[str, Shape, Any], Array]  # memory for a use, of a shape and type
 
@@ -20,6 +21,7 @@ class Source:
     shape: Shape
     dtype: DType
     edges: Edges
+    is_in_memory = False  # so that a region within one part is a view
 
     def __getitem__(self, region: Region) -> Array:
         self.read_into(region, out := np.empty(shape_of(region), self.dtype), fresh)

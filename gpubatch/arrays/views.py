@@ -5,18 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays.regions import (
-    Array,
-    DType,
-    Edges,
-    Region,
-    Shape,
-    edges_of,
-    pieces,
-    shape_of,
-    shifted,
-    within,
-)
+from gpubatch.arrays import Array, DType, Edges, Region, Shape
+from gpubatch.arrays.regions import edges_of, pieces, shape_of, shifted, within
 from gpubatch.arrays.source import Source
 
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpubatch.arrays import Shape
 from gpubatch.arrays.geometry import Geometry
-from gpubatch.arrays.regions import Shape
 from gpubatch.formulas.dialect import Cast
 from gpubatch.formulas.indexing import broadcast_strides
+from gpubatch.formulas.spec import KernelSpec
 
 
 class Strided(NamedTuple):
@@ -53,15 +54,15 @@ class Loop(NamedTuple):
         return (self.out, self.values, *self.positions, self.nodes)
 
 
-def index_type(operands: Operands, units: list[int], sizes: Shape) -> Cast:
-    """32 bits if they can count everything. `units` are the bytes of each array's words."""
+def index_type(operands: Operands, spec: KernelSpec) -> Cast:
+    """32 bits if they can count everything."""
     arrays = [operands.out, operands.values, *operands.positions]
     arrays += [operands.nodes] if operands.nodes else []
     reaches = [
         sum(size * abs(step) for size, step in zip(*array, strict=True) if size > 1) // unit
-        for array, unit in zip(arrays, units, strict=True)
+        for array, unit in zip(arrays, spec.units, strict=True)
     ]
-    largest = max(math.prod(operands.out.shape), *reaches, *operands.values.shape, *sizes)
+    largest = max(math.prod(operands.out.shape), *reaches, *operands.values.shape, *spec.sizes)
     return np.int32 if largest < 2**31 - 1024 else np.int64
 
 
@@ -90,3 +91,23 @@ def loops_of(operands: Operands) -> list[Loop]:
         else:
             merged.append(loop)
     return merged
+
+
+def column_loops(operands: Operands, spec: KernelSpec) -> tuple[list[Loop], list[int]]:
+    """The loops over columns, and a column's own steps, in words, as `slots.py` lists them."""
+    assert operands.nodes is not None
+    loops, once, (out, value, position, node) = loops_of(operands), Loop.once(1), spec.units
+    targets, members = (
+        max((x for x in loops if not x.nodes and x.shared == shared), default=once)
+        for shared in (False, True)
+    )
+    down = broadcast_strides(*operands.nodes)[operands.geometry.axes[0]]
+    steps = [spec.sizes[0], operands.axis_strides()[0] // value, down // node, targets.size]
+    steps += [targets.out // out, targets.values // value, targets.positions[0] // position]
+    steps += [members.size, members.out // out, members.values // value]
+    return [loop for loop in loops if loop is not targets and loop is not members] or [once], steps
+
+
+def word_strides(loops: list[Loop], spec: KernelSpec) -> list[list[int]]:
+    """Each array's stride along each loop, in its own words."""
+    return [[loop.strides[k] // unit for loop in loops] for k, unit in enumerate(spec.units)]

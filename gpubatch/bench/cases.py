@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gpubatch.arrays.regions import Shape
+from gpubatch.arrays import Shape
+from gpubatch.backends.registry import BACKENDS
 from gpubatch.errors import JobRefusedError, suggest
-from gpubatch.formulas.methods import TAPS
+from gpubatch.formulas.methods import METHODS
 
 
 class Case(NamedTuple):
@@ -60,8 +61,8 @@ def _seed(text: str) -> int:
 
 
 OPTIONS: dict[str, Callable[[str], Any]] = {
-    "device": _choice("cpu", "cuda"),
-    "method": _choice(*TAPS),
+    "device": _choice(*BACKENDS),
+    "method": _choice(*METHODS),
     "dtype": _choice("float32", "float64", "complex64", "complex128"),
     "positions": _choice("grid", "warp", "own", "random"),
     "position_dtype": _choice("float32", "float64"),

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpubatch import reference
+from gpubatch.arrays import Array
 from gpubatch.bench.cases import Case
-from gpubatch.bench.problems import Array, Problem
-from gpubatch.formulas.methods import copies_bits
+from gpubatch.bench.problems import Problem
+from gpubatch.formulas.methods import METHODS
 
 POISON = -12345.0  # no case can give it
 _ULPS = 16  # at the size of the data, which lies between 1 and 2
@@ -24,7 +25,9 @@ class Check(NamedTuple):
 
 
 def check(case: Case, problem: Problem, out: Array) -> Check:
-    tolerance = 0 if copies_bits(case.method) else _ULPS * 2 * float(np.finfo(out.dtype).eps)
+    tolerance = (
+        0 if METHODS[case.method].copies_bits else _ULPS * 2 * float(np.finfo(out.dtype).eps)
+    )
     axes = range(len(case.batch), out.ndim)
     step = max(1, _OUTPUTS_AT_ONCE // math.prod(out.shape[1:])) if case.batch else len(out)
     wrong, filled, examples = 0, 0, list[str]()

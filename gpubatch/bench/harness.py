@@ -1,6 +1,5 @@
 """Runs one case through the public API, and gives its verdict and its figures."""
 
-import importlib
 import importlib.util
 import math
 from collections.abc import Callable
@@ -12,13 +11,14 @@ import numpy as np
 
 import gpubatch
 from gpubatch.api.arguments import on_host
+from gpubatch.arrays import Array
+from gpubatch.backends.registry import open_backend
 from gpubatch.bench.cases import Case
 from gpubatch.bench.checking import POISON, Check, check
 from gpubatch.bench.peers import agrees, peers_of
-from gpubatch.bench.problems import Array, Problem, laid_out, make_problem, memory_order
+from gpubatch.bench.problems import Problem, laid_out, make_problem, memory_order
 from gpubatch.cluster.hardware import INSTALL_CUDA, visible_gpus
-from gpubatch.formulas.dialect import MAX_AXES
-from gpubatch.formulas.methods import averages, why_unsupported
+from gpubatch.formulas.methods import METHODS, why_unsupported
 from gpubatch.timing.repeat import timeit
 from gpubatch.timing.statistic import Statistic
 
@@ -64,15 +64,14 @@ def run_case(case: Case, settings: Settings) -> Result:
 
 
 def _why_unimplemented(case: Case) -> str | None:
-    if reason := why_unsupported(case.method, len(case.sizes)):
+    if reason := why_unsupported(method := METHODS[case.method], len(case.sizes)):
         return reason
-    if averages(case.method) and case.positions != "grid":
+    if method.takes_cells and case.positions != "grid":
         return f"{case.method} with {case.positions} positions; use grid"
-    if averages(case.method) and 1 in (*case.sizes, *case.shape[len(case.batch) :]):
+    if method.takes_cells and 1 in (*case.sizes, *case.shape[len(case.batch) :]):
         return f"{case.method} on an axis of one cell; use nearest"
-    if case.nodes == "column" and len(case.sizes) > 1:
-        return "per-column nodes on several axes"
-    return f"{len(case.sizes)} axes" if len(case.sizes) > MAX_AXES else None
+    is_several = case.nodes == "column" and len(case.sizes) > 1
+    return "per-column nodes on several axes" if is_several else None
 
 
 def _why_skipped(case: Case) -> str | None:
@@ -95,7 +94,7 @@ class _Call:
 
     def __init__(self, case: Case, problem: Problem) -> None:
         self._case = case
-        self._library = importlib.import_module("cupy") if case.device == "cuda" else np
+        self._library = open_backend(case.device).library
         values, *positions = (
             laid_out(x, case, self._library) for x in (problem.values, *problem.positions)
         )
@@ -169,7 +168,7 @@ def _in_turns(
 @cache
 def copy_bandwidth(device: str) -> float:
     """Bytes read plus bytes written in a second, by one thread or one stream."""
-    library = importlib.import_module("cupy") if device == "cuda" else np
+    library = open_backend(device).library
     source = library.asarray(np.ones(_COPY_BYTES, np.uint8))
     target = library.empty(_COPY_BYTES, np.uint8)
     return 2 * _COPY_BYTES / timeit(target.__setitem__, ..., source, min_time=0.2).min

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpubatch.arrays import Array
 from gpubatch.bench.cases import Case
-from gpubatch.bench.problems import Array, Problem, laid_out
+from gpubatch.bench.problems import Problem, laid_out
 
 _TOLERANCE = 1e-3  # some peers round positions to float32, or rescale them
 _MOST_DIFFERENT = 0.01  # and so settle a near tie the other way

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpubatch.arrays import Array
 from gpubatch.bench.cases import Case
-from gpubatch.formulas.methods import averages
-
-Array = NDArray[Any]
+from gpubatch.formulas.methods import METHODS
 
 
 class Problem(NamedTuple):
@@ -38,7 +36,9 @@ def make_problem(case: Case) -> Problem:
             beyond = 2 * last - first + 1
             outside = (share >= 1 - case.outside) & (case.outside > 0)
             # The centres of cells cannot repeat.
-            spot[outside] = beyond + (spot[outside] - first if averages(case.method) else 0)
+            spot[outside] = beyond + (
+                spot[outside] - first if METHODS[case.method].takes_cells else 0
+            )
         positions.append(spot)
     return Problem(laid_out(values, case), [laid_out(x, case) for x in positions], nodes)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpubatch.arrays import Array
 from gpubatch.cf import conventions, times
 from gpubatch.cf.alignment import check_same_labels
 from gpubatch.cf.bounds import bounds_variable, read_bounds, shared_level_bounds, with_bounds
@@ -16,9 +16,10 @@ from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.config.ranges import Range, Spacing
 from gpubatch.config.schema import Axis, Operation, Stored
 from gpubatch.config.time_text import parse_time
-from gpubatch.errors import JobRefusedError, suggest
-from gpubatch.formulas.methods import averages
-from gpubatch.operators.axis_table import AxisSpec, Rules, check_nodes
+from gpubatch.errors import JobRefusedError, refusal, suggest
+from gpubatch.formulas.methods import METHODS
+from gpubatch.formulas.spec import Method
+from gpubatch.operators.axis_table import AxisSpec, ColumnNodes, Rules, check_nodes
 from gpubatch.operators.cells import Cells
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ _MOST_DESCRIBED = 10**6  # positions that are read only to word a message
 @dataclass(frozen=True, eq=False)
 class ResolvedAxis:
     dim: str
-    nodes: NDArray[Any] | None  # None for 0..n-1, and where there are columns
+    nodes: Array | None  # None for 0..n-1, and where there are columns
     columns: Columns | None
     node_attrs: Mapping[str, Any]
     positions: Variable
@@ -43,9 +44,10 @@ class ResolvedAxis:
     source_dataset: Dataset | None = None  # of the positions, unless the job lists them
     uses: frozenset[Variable] = frozenset()
     has_own_rule: bool = False  # whether the job said what happens off this axis's grid
-    # Looked for only if the job has a method that averages.
-    node_bounds: NDArray[Any] | None = None
-    position_bounds: NDArray[Any] | None = None
+    method: str | None = None  # its own
+    # Looked for only if the job has a method between cells.
+    node_bounds: Array | None = None
+    position_bounds: Array | None = None
     label_bounds: Variable | None = None
     is_latitude: bool = False
 
@@ -55,26 +57,25 @@ class ResolvedAxis:
         terms = self.columns.terms.values() if self.columns else ()
         return [self.dim, *(dim for term in terms for dim in term.dims)]
 
-    def spec(self, size: int, method: str) -> AxisSpec:
-        nodes = self.columns.dtype if self.columns else self.nodes
-        cells = self._cells() if averages(method) else None
-        return AxisSpec(size, nodes, self.positions.dtype, self.rules, cells)
+    def spec(self, values: Variable, method: Method) -> AxisSpec:
+        nodes: Array | ColumnNodes | None = self.nodes
+        cells = None
+        if method.takes_cells:
+            if self.is_latitude and str(self.node_attrs.get("units")).startswith("rad"):
+                raise ValueError(f"{method} needs latitudes in degrees; linear takes any unit")
+            centres = self.positions.read().ravel()
+            cells = Cells(centres, self.node_bounds, self.position_bounds, self.is_latitude)
+        if columns := self.columns:
+            shape = tuple(size if dim in self.needs else 1 for dim, size in values.sizes.items())
+            nodes = ColumnNodes(shape, columns.dtype, method.takes_cells and bool(columns.bounds))
+        size, dtype = values.sizes[self.dim], self.positions.dtype
+        return AxisSpec(self.dim, size, nodes, dtype, self.rules, cells, self.show)
 
-    def _cells(self) -> Cells:
-        if self.is_latitude and str(self.node_attrs.get("units")).startswith("rad"):
-            raise ValueError("conservative needs latitudes in degrees; linear takes any unit")
-        return Cells(
-            self.positions.read().ravel(),
-            self.node_bounds,
-            self.position_bounds,
-            self.is_latitude,
-            bool(self.columns and self.columns.bounds),
-        )
+    @property
+    def show(self) -> Callable[[Any], str]:
+        return self.timeline.show if self.timeline else "{:g}".format
 
-    def show(self, number: Any) -> str:
-        return self.timeline.show(number) if self.timeline else f"{number:g}"
-
-    def describe(self, numbers: NDArray[Any]) -> str:
+    def describe(self, numbers: Array) -> str:
         valid = numbers[(numbers == numbers) & (numbers != times.NOT_A_TIME)]
         return (
             f"{self.show(valid.min())} to {self.show(valid.max())}" if valid.size else "all missing"
@@ -93,19 +94,19 @@ def resolve_axes(operation: Operation, source: Dataset, opener: Opener) -> list[
     dims = [find_dim(key, source, "axes") for key in operation.axes]
     if len(set(dims)) < len(dims):
         raise JobRefusedError(f"axes: two of {', '.join(operation.axes)} are the same dimension")
-    resolved, method = [], operation.method
-    has_cells = any(map(averages, method.values() if isinstance(method, dict) else [method]))
+    resolved = []
     for dim, (key, axis) in zip(dims, operation.axes.items(), strict=True):
         said = axis.off_grid is not None or "off_grid" in operation.model_fields_set
         if axis.off_grid is None:
             axis = axis.model_copy(update={"off_grid": operation.off_grid})
+        has_cells = any(METHODS[name].takes_cells for name in operation.methods_along(axis))
         try:
-            found = _resolve(f"axes.{key}", dim, axis, dims, source, opener, has_cells)
-            resolved.append(replace(found, has_own_rule=said))
-        except JobRefusedError:
-            raise
+            found = _resolve(f"axes.{key}", dim, axis, source, opener, has_cells)
+            resolved.append(replace(found, has_own_rule=said, method=axis.method))
         except (ValueError, TypeError) as error:
-            raise JobRefusedError(f"axes.{key}: {error}") from None
+            raise refusal(error, f"axes.{key}") from None
+    if len(varying := [axis.dim for axis in resolved if axis.columns]) > 1:
+        raise JobRefusedError(f"axes: the nodes of {varying} vary over each other; {_CURVILINEAR}")
     return resolved
 
 
@@ -132,18 +133,12 @@ def find_dim(name: str, source: Dataset, key: str) -> str:
 
 
 def _resolve(
-    key: str,
-    dim: str,
-    axis: Axis,
-    dims: list[str],
-    source: Dataset,
-    opener: Opener,
-    has_cells: bool,
+    key: str, dim: str, axis: Axis, source: Dataset, opener: Opener, has_cells: bool
 ) -> ResolvedAxis:
     size = max(v.sizes[dim] for v in source.variables.values() if dim in v.dims)
     if size == 0:
         raise ValueError("the dimension is empty")
-    origin, columns, bounds = _find_nodes(key, dim, size, axis, dims, source, opener, has_cells)
+    origin, columns, bounds = _find_nodes(key, dim, size, axis, source, opener, has_cells)
     node_attrs = columns.attrs if columns else origin.attrs if origin else {}
     dataset = None
     if isinstance(axis.to, Range | list):
@@ -161,15 +156,15 @@ def _resolve(
     for variable in (origin, positions):
         if variable is not None and variable.dtype.kind not in "iuf":
             remedy = "; give the positions as times too" if times.is_time(variable) else ""
-            raise ValueError(f"'{variable.name}' holds {variable.dtype}, not real numbers{remedy}")
+            raise TypeError(f"'{variable.name}' holds {variable.dtype}, not real numbers{remedy}")
 
     period = None if isinstance(axis.period, str) else axis.period
     if axis.period is None and conventions.is_longitude(node_attrs) and not columns:
         period = _FULL_CIRCLE
-    if timeline and (period or axis.scale == "log"):
-        raise ValueError("an axis of times can have no period and no log scale")
     assert axis.off_grid is not None
     rules = Rules(axis.off_grid, period, axis.scale == "log")
+    if timeline:
+        times.check_rules(rules)
     nodes = None if origin is None else origin.read()
     if nodes is not None:
         check_nodes(nodes, size, rules)
@@ -202,21 +197,11 @@ def _resolve(
 
 
 def _find_nodes(
-    key: str,
-    dim: str,
-    size: int,
-    axis: Axis,
-    dims: list[str],
-    source: Dataset,
-    opener: Opener,
-    has_cells: bool,
+    key: str, dim: str, size: int, axis: Axis, source: Dataset, opener: Opener, has_cells: bool
 ) -> _Nodes:
     def stored(variable: Variable | None, dataset: Dataset) -> _Nodes:
-        return _Nodes(
-            variable,
-            None,
-            bounds_variable(variable, dataset) if variable and has_cells else None,
-        )
+        bounds = bounds_variable(variable, dataset) if variable and has_cells else None
+        return _Nodes(variable, None, bounds)
 
     if axis.nodes is None:
         return stored(source.coordinate(dim), source)
@@ -238,8 +223,6 @@ def _find_nodes(
     columns = columns_of(origin, dataset)
     spanned = {name for term in columns.terms.values() for name in term.dims}
     check_same_labels(spanned - set(origin.dims), source, dataset, f"{key}.from")
-    if len(spanned & set(dims)) > 1:
-        raise ValueError(f"'{origin.name}' varies over {sorted(spanned)}; {_CURVILINEAR}")
     if dim not in spanned:
         raise ValueError(f"'{origin.name}' runs along {sorted(spanned)}, not '{dim}'")
     columns = with_bounds(columns, origin, dim, dataset) if has_cells else columns
@@ -247,8 +230,6 @@ def _find_nodes(
         levels = columns.combine({name: term.read() for name, term in columns.terms.items()})
         shared = replace(origin, data=levels, attrs=columns.attrs)
         return _Nodes(shared, None, shared_level_bounds(columns))
-    if len(dims) > 1:
-        raise ValueError("per-column nodes allow only one interpolated axis; use two jobs")
     return _Nodes(None, columns)
 
 

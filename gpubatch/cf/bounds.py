@@ -1,11 +1,10 @@
 """The CF bounds of nodes and positions, which `conservative` takes as their cells."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpubatch.arrays import Array
 from gpubatch.cf.conventions import disagreement, units_of
 from gpubatch.cf.levels import Columns, terms_of
 from gpubatch.cf.times import Timeline
@@ -22,7 +21,7 @@ def bounds_variable(variable: Variable, dataset: Dataset | None) -> Variable | N
     return replace(bounds, attrs={**inherited, **bounds.attrs}) if bounds.is_numeric else bounds
 
 
-def read_bounds(bounds: Variable, variable: Variable, line: Timeline | None = None) -> NDArray[Any]:
+def read_bounds(bounds: Variable, variable: Variable, line: Timeline | None = None) -> Array:
     """A row of two for each of the variable's elements; with a timeline, in its ticks."""
     if not line:
         _check_units(bounds, variable)

@@ -1,66 +1,46 @@
 """`output.dtype`: how computed values are stored."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import DType
+from gpubatch.arrays import Array
+from gpubatch.arrays.encoding import Encoding
 from gpubatch.cf.fields import Field
-from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.errors import JobRefusedError, LostValueError
 
 
-class Casting(NamedTuple):
-    name: str
-    dtype: DType
-    attrs: dict[str, Any]
-    markers: tuple[int, ...] = ()  # that mean missing in computed integers
+def stored_as(field: Field, wanted: str | None) -> Field:
+    """An integer type packs values as the input did, and gets a marker for missing ones."""
+    computed, given = field.operator.encoding, field.values.encoding
+    if wanted is None or (dtype := np.dtype(wanted)) == computed.stored:
+        return field
+    if computed.stored.kind == "c" and dtype.kind != "c":
+        raise JobRefusedError(f"output.dtype: {dtype} cannot hold the complex '{field.name}'")
+    attrs = {
+        k: x for k, x in field.attrs.items() if k not in ("_FillValue", "missing_value", "dtype")
+    }
+    if dtype.kind not in "iu":
+        return replace(field, attrs=attrs, encoding=Encoding(dtype))
+    if given.packed:
+        attrs |= {"scale_factor": given.scale, "add_offset": given.offset}
+    limits, markers = np.iinfo(dtype), tuple[int, ...]()
+    if computed.stored.kind == "f" or computed.missing:
+        own = [int(x) for x in given.missing if limits.min <= x <= limits.max and x % 1 == 0]
+        attrs["_FillValue"] = own[0] if own else int(limits.min or limits.max)
+        markers = (attrs["_FillValue"],)
+    return replace(field, attrs=attrs, encoding=Encoding(dtype, markers, given.scale, given.offset))
 
-    @classmethod
-    def of(cls, field: Field, wanted: str | None) -> "Casting":
-        """An integer type packs values as the input did, and gets a marker for missing ones."""
-        computed, encoding = field.interpolation.dtype, field.values.encoding
-        dtype = computed if wanted is None else np.dtype(wanted)
-        if dtype == computed:
-            return cls(field.name, dtype, field.attrs)
-        if computed.kind == "c" and dtype.kind != "c":
-            raise JobRefusedError(f"output.dtype: {dtype} cannot hold the complex '{field.name}'")
-        attrs = {
-            k: x
-            for k, x in field.attrs.items()
-            if k not in ("_FillValue", "missing_value", "dtype")
-        }
-        markers = tuple(map(int, encoding.missing)) if computed.kind in "iu" else ()
-        if dtype.kind in "iu":
-            if encoding.packed:
-                attrs |= {"scale_factor": encoding.scale, "add_offset": encoding.offset}
-            limits = np.iinfo(dtype)
-            own = [int(x) for x in encoding.missing if limits.min <= x <= limits.max and x % 1 == 0]
-            if computed.kind == "f" or markers:
-                attrs["_FillValue"] = own[0] if own else int(limits.min or limits.max)
-        return cls(field.name, dtype, attrs, markers)
 
-    def apply(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Fails rather than let a value wrap, overflow or turn into the marker."""
-        if values.dtype == self.dtype:
-            return values
-        missing = np.isin(values, self.markers) if self.markers else values != values
-        if self.dtype.kind in "iu":
-            if "scale_factor" in self.attrs:
-                values = (values - self.attrs["add_offset"]) / self.attrs["scale_factor"]
-            values = np.rint(values) if values.dtype.kind == "f" else values
-        with np.errstate(all="ignore"):
-            stored = values.astype(self.dtype)
-        marker = self.attrs.get("_FillValue", np.nan)
-        if self.dtype.kind in "iu":
-            lost = (stored != values) | (stored == marker)
-        else:
-            lost = np.isinf(stored) & ~np.isinf(values)
-        if (lost := lost & ~missing).any():
-            raise JobFailedError(
-                f"'{self.name}' would be stored as {values[lost].flat[0]:g}, which {self.dtype} "
-                "cannot hold or keeps to mean missing. Choose a wider output.dtype."
-            )
-        if missing.any():
-            stored[missing] = marker
-        return stored
+def cast(values: Array, computed: Encoding, target: Encoding, out: Array) -> None:
+    """For types that kernels do not write: copied integers and float16, and complex numbers."""
+    missing = np.isin(values, computed.missing) if computed.missing else values != values
+    is_whole, marker = out.dtype.kind in "iu", (*target.missing, np.nan)[0]
+    values = np.rint(values) if is_whole and values.dtype.kind == "f" else values
+    with np.errstate(all="ignore"):
+        out[...] = values
+    lost = (out != values) | (out == marker) if is_whole else np.isinf(out) & ~np.isinf(values)
+    if (lost := lost & ~missing).any():
+        raise LostValueError.of(values[lost].flat[0], out.dtype)
+    if missing.any():
+        out[missing] = marker

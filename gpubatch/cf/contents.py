@@ -13,7 +13,8 @@ from gpubatch.cf.fields import Field, resolve_field
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.schema import Operation
 from gpubatch.errors import JobRefusedError
-from gpubatch.formulas.methods import copies_bits
+from gpubatch.formulas.methods import METHODS
+from gpubatch.formulas.spec import Method
 
 MAX_COPIED_BYTES = 16 * 2**20
 _MOST_INSPECTED_BYTES = 64 * 2**20
@@ -38,7 +39,8 @@ def resolve_contents(
 ) -> Contents:
     axes = resolve_axes(operation, source, opener)
     chosen, skips = _choose(operation, variables, source, axes), operation.missing == "skip"
-    fields = [resolve_field(x, axes, source, _method(operation, x), skips) for x in chosen]
+    known: dict[Any, Any] = {}
+    fields = [resolve_field(x, _methods(operation, x, axes), source, skips, known) for x in chosen]
     sizes = _common_sizes(fields)
     coordinates = new_coordinates(axes, fields, source)
     for dim in sizes.keys() & source.variables.keys():
@@ -139,12 +141,17 @@ def _why_not_copied(
     return "it is too large to copy" if variable.nbytes > most and not describes else None
 
 
-def _method(job: Operation, values: Variable) -> str:
+def _methods(
+    job: Operation, values: Variable, axes: list[ResolvedAxis]
+) -> dict[ResolvedAxis, Method]:
+    """A mapping by variable outranks an axis's own method, and that outranks the job's."""
     if isinstance(job.method, dict) and values.name in job.method:
-        return job.method[values.name]
+        return dict.fromkeys(axes, METHODS[job.method[values.name]])
     general = "linear" if isinstance(job.method, dict) else job.method
-    blends_labels = conventions.is_categorical(values) and not copies_bits(general)
-    return "nearest" if blends_labels else general
+    methods = {axis: METHODS[axis.method or general] for axis in axes}
+    if conventions.is_categorical(values):
+        return {axis: x if x.copies_bits else METHODS["nearest"] for axis, x in methods.items()}
+    return methods
 
 
 def _common_sizes(fields: list[Field]) -> dict[str, int]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gpubatch.cf.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.cf.packing import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import Dataset, Variable
 
 _RANGES = ("actual_range", "valid_range", "valid_min", "valid_max")

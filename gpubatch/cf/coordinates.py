@@ -11,7 +11,6 @@ from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.bounds import read_bounds
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
-from gpubatch.formulas.methods import averages
 from gpubatch.operators.axis_table import cell_rounding
 from gpubatch.operators.cells import bounds_of
 
@@ -25,9 +24,9 @@ def new_coordinates(
     coordinates: dict[str, Variable] = {}
     labels: dict[str, Variable] = {}
     for axis in axes:
-        uses = [(field, field.positions[field.axes.index(axis)]) for field in fields]
-        field, positions = uses[0]
-        new_dims = [dim for dim in positions.dims if dim not in field.batch_dims]
+        steps = [step for field in fields for step in field.steps if axis in step.axes]
+        field, positions = fields[0], steps[0].targets[steps[0].axes.index(axis)]
+        new_dims = [dim for dim in positions.dims if dim not in steps[0].batch_dims]
         for name, variable in _labels_beside(axis, new_dims, source).items():
             if variable.dims == (name,):
                 check_same_coordinate(
@@ -35,7 +34,7 @@ def new_coordinates(
                 )
             if name not in staying and not any(name == other.name for other in fields):
                 labels[name] = variable
-        if not all(field.is_shared(positions) for field, positions in uses):
+        if any(x.operator.layout.varies_over_batch(x.axes.index(axis)) for x in steps):
             continue
 
         sizes = dict(zip(field.dims, field.shape, strict=True))
@@ -56,7 +55,7 @@ def new_coordinates(
         if dims != positions.dims:
             data = Selected(data, [None if dim in dims else 0 for dim in positions.dims])
         coordinates[name] = coordinate = Variable(name, dims, data, attrs)
-        if any(averages(field.method) for field in fields):
+        if any(step.operator.method.takes_cells for step in steps):
             beside = [x for x in staying.values() if x.name != axis.labels.attrs.get("bounds")]
             used = {dim: size for x in beside for dim, size in x.sizes.items()} | sizes
             taken = {*coordinates, *(x.name for x in beside), *(x.name for x in fields)}
@@ -96,14 +95,10 @@ def _bounds_used(
 
 
 def _labels_beside(axis: ResolvedAxis, dims: list[str], source: Dataset) -> dict[str, Variable]:
-    if axis.source_dataset is None or axis.source_dataset is source:
+    if (dataset := axis.source_dataset) is None or dataset is source:
         return {}
     names = [*dims, *str(axis.labels.attrs.get("coordinates", "")).split()]
-    found = [
-        axis.source_dataset.variables[name]
-        for name in names
-        if name in axis.source_dataset.variables
-    ]
+    found = [dataset.variables[name] for name in names if name in dataset.variables]
     return {
         x.name: replace(x, attrs=conventions.without_bounds(x.attrs))
         for x in found

@@ -1,127 +1,178 @@
-"""Lines up one variable with the axes: its output's dimensions, type and kernel."""
+"""Lines up one variable with the axes: its output's dimensions and type, and its operator."""
 
+import itertools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays.geometry import Geometry
-from gpubatch.arrays.regions import Shape
+from gpubatch.arrays import Array, Shape
+from gpubatch.arrays.encoding import Encoding
+from gpubatch.arrays.geometry import Arrangement, Geometry
 from gpubatch.cf import conventions, times
 from gpubatch.cf.alignment import check_same_labels
 from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.levels import Columns
 from gpubatch.cf.variable import Dataset, Variable
-from gpubatch.errors import JobRefusedError
-from gpubatch.formulas.methods import averages, copies_bits, floating_type, result_type
-from gpubatch.operators.along_axes import Interpolation
-from gpubatch.operators.cells import check_grid
+from gpubatch.errors import JobRefusedError, refusal
+from gpubatch.formulas.spec import Method
+from gpubatch.operators.along_axes import AlongAxes
+from gpubatch.operators.chain import Chain
+from gpubatch.operators.contract import Operator
+from gpubatch.operators.kinds import operator_for
+
+
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """An array that an operator takes beside its values: one variable, or a formula of several."""
+
+    variables: tuple[Variable, ...]
+    dims: tuple[str, ...]  # that they are lined up with
+    combine: Callable[[list[Array]], Array] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A variable to interpolate. Its kernel takes a stack of them, along a first dimension."""
+    """A variable to interpolate."""
 
     values: Variable
-    positions: tuple[Variable, ...]  # for each axis, in the order of the values' dimensions
-    dims: tuple[str, ...]
-    shape: Shape
+    positions: tuple[Positions, ...]
+    operator: Operator
+    dims: tuple[str, ...]  # of the output, as the next two are
     attrs: dict[str, Any]
-    method: str
-    interpolation: Interpolation
-    columns: Columns | None
-    axes: tuple[ResolvedAxis, ...]
+    encoding: Encoding
+    steps: tuple["Step", ...] = ()  # that the operator is made of
 
     @property
     def name(self) -> str:
         return self.values.name
 
     @property
+    def shape(self) -> Shape:
+        return self.operator.shape
+
+    @property
     def batch_dims(self) -> list[str]:
-        interpolated = [axis.dim for axis in self.axes]
-        return [dim for dim in self.values.dims if dim not in interpolated]
+        return [
+            x for x, kept in zip(self.dims, self.operator.sources, strict=True) if kept is not None
+        ]
 
     @property
     def variables(self) -> list[Variable]:
         """All that is read."""
-        return [
-            self.values,
-            *self.positions,
-            *(self.columns.variables if self.columns else ()),
-        ]
+        return [self.values, *(x for each in self.positions for x in each.variables)]
 
-    def is_shared(self, positions: Variable) -> bool:
-        return all(positions.sizes.get(dim, 1) == 1 for dim in self.batch_dims)
+
+@dataclass(frozen=True, eq=False)
+class Step(Field):
+    """Axes that one kernel does together. After the first step, `values` holds no data."""
+
+    operator: AlongAxes
+    axes: tuple[ResolvedAxis, ...] = ()  # in the order of the values' dimensions
+    columns: Columns | None = None
+
+    @property
+    def targets(self) -> list[Variable]:
+        """Each axis's positions."""
+        return [each.variables[0] for each in self.positions[: len(self.axes)]]
 
 
 def resolve_field(
     values: Variable,
-    axes: list[ResolvedAxis],
+    methods: dict[ResolvedAxis, Method],
     source: Dataset,
-    method: str,
     skips: bool,
-    dims: tuple[str, ...] | None = None,
+    known: dict[Hashable, AlongAxes],
 ) -> Field:
-    """`dims` are the output's, where the caller has already lined the positions up with them."""
     if len(set(values.dims)) < len(values.dims):
         raise JobRefusedError(f"'{values.name}' repeats a dimension: {values.dims}")
-    axes = sorted(axes, key=lambda axis: values.dims.index(axis.dim))
-    positions = {
-        axis.dim: axis.positions if dims else _with_names(axis.positions, values, axes)
-        for axis in axes
-    }
-    batch = {dim: size for dim, size in values.sizes.items() if dim not in positions}
-    for axis in axes:
-        shared = [dim for dim in batch if dim in axis.positions.dims]
-        check_same_labels(shared, source, axis.source_dataset, f"axes.{axis.dim}.to")
-    sizes = _output_sizes(values, positions, batch)
-    sizes = {dim: sizes[dim] for dim in dims or sizes}
-    geometry = Geometry(
-        tuple(1 + values.dims.index(axis.dim) for axis in axes),
-        (0, *(1 + values.dims.index(dim) if dim in batch else None for dim in sizes)),
-    )
-    columns = axes[0].columns
-    if columns and not averages(method):
-        columns = replace(columns, bounds={})
-    for term in columns.terms.values() if columns else ():
-        if any(values.sizes[dim] != size for dim, size in term.sizes.items()):
-            raise JobRefusedError(
-                f"the nodes '{term.name}', {term.sizes}, do not fit '{values.name}', {values.sizes}"
-            )
-
     if values.data.dtype == np.int64 and conventions.counts_time(values.attrs):
         # xarray stores "not a time" so, and declares nothing.
         values = replace(values, attrs={"_FillValue": times.NOT_A_TIME, **values.attrs})
-    encoding = values.encoding
-    try:
-        stored = floating_type(encoding.stored) if encoding.packed else encoding.stored
-        dtype = result_type(stored, method)
-        is_exact = dtype.kind not in "fc"
-        marker = int(encoding.missing[0]) if is_exact and encoding.missing else None
-        if averages(method):
-            shapes = [(1, *(x.sizes.get(dim, 1) for dim in sizes)) for x in positions.values()]
-            check_grid(geometry, shapes)
-        specs = [axis.spec(values.sizes[axis.dim], method) for axis in axes]
-        work = Interpolation(geometry, specs, method, dtype, skips=skips, marker=marker, coded=True)
-    except (ValueError, TypeError) as error:
-        raise JobRefusedError(f"'{values.name}': {error}") from None
+    steps, given = list[Step](), values
+    for axes in _steps_of(values, methods):
+        steps.append(last := _resolve_step(given, axes, methods[axes[0]], source, skips, known))
+        outline = np.broadcast_to(np.zeros((), last.operator.dtype), last.shape)
+        given = Variable(values.name, last.dims, outline, last.attrs)
+    positions = tuple(each for step in steps for each in step.positions)
+    operator = reduce(Chain, list[Operator](step.operator for step in steps))
+    return Field(values, positions, operator, last.dims, last.attrs, last.encoding, tuple(steps))
 
-    attrs = conventions.lasting_attrs(values.attrs, blended=not copies_bits(method))
-    if marker is not None:
-        attrs["_FillValue"] = marker
-        if others := sorted({int(other) for other in encoding.missing} - {marker}):
-            attrs["missing_value"] = others
-    return Field(
-        values,
-        tuple(positions.values()),
-        tuple(sizes),
-        tuple(sizes.values()),
-        attrs,
-        method,
-        work,
-        columns,
-        tuple(axes),
+
+def _steps_of(values: Variable, methods: dict[ResolvedAxis, Method]) -> list[list[ResolvedAxis]]:
+    """A per-column axis comes first. Of the others, neighbours with one method go together."""
+    shared = sorted((x for x in methods if not x.columns), key=lambda x: values.dims.index(x.dim))
+    steps = [
+        list(x) for _, x in itertools.groupby((x for x in methods if x in shared), methods.get)
+    ]
+    batch = set(values.dims) - {axis.dim for axis in methods}
+    for one, other in itertools.combinations(steps, 2):
+        ours, theirs = (
+            {dim for x in axes for dim in (x.dim, *_with_names(x.positions, values, shared).dims)}
+            for axes in (one, other)
+        )
+        if paired := (ours & theirs) - batch:
+            raise JobRefusedError(
+                f"axes: {one[0].dim} and {other[0].dim} both run along '{min(paired)}', so they "
+                "need the same method, with no axis of another method written between them"
+            )
+    return [[axis] for axis in methods if axis.columns] + steps
+
+
+def _resolve_step(
+    values: Variable,
+    axes: list[ResolvedAxis],
+    method: Method,
+    source: Dataset,
+    skips: bool,
+    known: dict[Hashable, AlongAxes],
+) -> Step:
+    axes = sorted(axes, key=lambda axis: values.dims.index(axis.dim))
+    targets = {x.dim: _with_names(x.positions, values, axes) for x in axes}
+    batch = {dim: size for dim, size in values.sizes.items() if dim not in targets}
+    for axis in axes:
+        shared = [dim for dim in batch if dim in axis.positions.dims]
+        check_same_labels(shared, source, axis.source_dataset, f"axes.{axis.dim}.to")
+    sizes = _output_sizes(values, targets, batch)
+    dims = tuple(sizes)
+    geometry = Geometry(
+        tuple(values.dims.index(axis.dim) for axis in axes),
+        tuple(values.dims.index(dim) if dim in batch else None for dim in dims),
     )
+    shapes = tuple(tuple(x.sizes.get(dim, 1) for dim in dims) for x in targets.values())
+    layout = Arrangement(geometry, shapes, tuple(sizes.values()))
+    positions = [Positions((x,), dims) for x in targets.values()]
+    if columns := axes[0].columns:
+        columns = columns if method.takes_cells else replace(columns, bounds={})
+        for term in columns.terms.values():
+            if any(values.sizes[dim] != size for dim, size in term.sizes.items()):
+                raise JobRefusedError(
+                    f"the nodes '{term.name}', {term.sizes}, do not fit '{values.name}', "
+                    f"{values.sizes}"
+                )
+        positions.append(
+            Positions(tuple(columns.variables), values.dims, columns.combiner(1 + geometry.axes[0]))
+        )
+    try:
+        # Like variables share an operator, whose tables take most of a small call's time.
+        key = (*axes, method, values.dims, values.shape, values.encoding)
+        if not (operator := known.get(key)):
+            specs = [axis.spec(values, method) for axis in axes]
+            operator = known[key] = operator_for(
+                layout, specs, method, values.encoding, skips=skips
+            )
+    except (ValueError, TypeError) as error:
+        raise refusal(error, f"'{values.name}'") from None
+
+    attrs = conventions.lasting_attrs(values.attrs, blended=not method.copies_bits)
+    if markers := list(map(int, operator.encoding.missing)):
+        attrs["_FillValue"] = markers[0]
+        if others := sorted(set(markers) - {markers[0]}):
+            attrs["missing_value"] = others
+    parts = (tuple(positions), operator, dims, attrs, operator.encoding)
+    return Step(values, *parts, axes=tuple(axes), columns=columns)
 
 
 def _with_names(positions: Variable, values: Variable, axes: list[ResolvedAxis]) -> Variable:

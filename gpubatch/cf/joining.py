@@ -4,15 +4,14 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import Region, Shape, contiguous_chunks
+from gpubatch.arrays import Array, Region, Shape
+from gpubatch.arrays.regions import contiguous_chunks
 from gpubatch.arrays.views import ConcatenatedArray
 from gpubatch.cf import conventions, times
-from gpubatch.cf.encoding import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.cf.packing import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.planning.blocks import block_indices, block_region
 
@@ -54,7 +53,7 @@ def join(files: Mapping[str, Dataset]) -> Dataset:
     return replace(ordered[0], variables=variables)
 
 
-def _labels(parts: list[Variable]) -> list[NDArray[Any]]:
+def _labels(parts: list[Variable]) -> list[Array]:
     if not times.is_time(parts[0]):
         return [part.read() for part in parts]
     line = times.Timeline.of(*parts)
@@ -126,8 +125,6 @@ def _join_times(parts: list[Variable], dim: str) -> Variable:
     return replace(parts[0], data=counts, attrs=attrs | {"units": units})
 
 
-def _fetch(
-    parts: list[Variable], axis: int, decodes: bool, index: Shape, region: Region
-) -> NDArray[Any]:
+def _fetch(parts: list[Variable], axis: int, decodes: bool, index: Shape, region: Region) -> Array:
     part = parts[index[axis]]
     return part.read(region) if decodes else np.asarray(part.data[region])

@@ -4,12 +4,12 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import DType
+from gpubatch.arrays import Array, DType
 from gpubatch.cf.conventions import disagreement
 from gpubatch.cf.variable import Dataset, Variable
 
@@ -61,13 +61,39 @@ class Columns:
         dtype = np.result_type(*(term.dtype for term in self.terms.values()))
         return dtype if dtype.kind == "f" else np.dtype(np.float64)
 
-    def combine(self, arrays: dict[str, NDArray[Any]]) -> NDArray[Any]:
+    def combine(self, arrays: dict[str, Array]) -> Array:
         """The nodes, from pieces of the terms that broadcast against each other."""
-        arrays = {name: array.astype(self.dtype, copy=False) for name, array in arrays.items()}
-        if self.formula is None:
-            return arrays["nodes"]
-        with np.errstate(all="ignore"):
-            return np.asarray(_form(self.formula, set(arrays))(**arrays))
+        return _combine(self.formula, self.dtype, arrays)
+
+    def combiner(self, axis: int) -> Callable[[list[Array]], Array] | None:
+        """What makes a kernel's nodes of pieces of `variables`. It holds none of them."""
+        if self.formula is None and not self.bounds:
+            return None
+        return partial(_with_bounds, self.formula, self.dtype, [*self.terms], [*self.bounds], axis)
+
+
+def _combine(formula: str | None, dtype: DType, arrays: dict[str, Array]) -> Array:
+    arrays = {name: array.astype(dtype, copy=False) for name, array in arrays.items()}
+    if formula is None:
+        return arrays["nodes"]
+    with np.errstate(all="ignore"):
+        return np.asarray(_form(formula, set(arrays))(**arrays))
+
+
+def _with_bounds(
+    formula: str | None,
+    dtype: DType,
+    terms: list[str],
+    bounds: list[str],
+    axis: int,
+    arrays: list[Array],
+) -> Array:
+    """Along `axis`, the nodes and then any first and second bounds."""
+    centres = dict(zip(terms, arrays, strict=False))
+    sides = dict(zip(bounds, arrays[len(terms) :], strict=True))
+    ends = [centres | {name: x[..., k] for name, x in sides.items()} for k in (0, 1) if sides]
+    nodes = [_combine(formula, dtype, part) for part in (centres, *ends)]
+    return np.concatenate(nodes, axis) if sides else nodes[0]
 
 
 def columns_of(variable: Variable, dataset: Dataset) -> Columns:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpubatch.arrays import Array
 from gpubatch.arrays.views import Selected
 from gpubatch.cf import times
 from gpubatch.cf.axes import find_dim
@@ -44,7 +44,7 @@ def select(source: Dataset, selection: Mapping[str, Any]) -> Dataset:
     return replace(source, variables={name: chosen(v) for name, v in variables.items()})
 
 
-def _indices(coordinate: Variable, wanted: Any) -> NDArray[np.int64] | int:
+def _indices(coordinate: Variable, wanted: Any) -> Array | int:
     labels = _Labels(coordinate)
     if isinstance(wanted, Mapping):
         return labels.between(wanted.get("start"), wanted.get("stop"))
@@ -61,7 +61,7 @@ class _Labels:
         self._line = times.Timeline.of(coordinate) if times.is_time(coordinate) else None
         self._ticks = self._line.attach(coordinate).read() if self._line else self._stored
 
-    def between(self, start: Any, stop: Any) -> NDArray[np.int64]:
+    def between(self, start: Any, stop: Any) -> Array:
         """Either end may be None. A date with no clock time stands for the whole day."""
         is_bounded = start is not None and stop is not None
         rises = len(self._stored) > 1 and self._stored[-1] > self._stored[0]
@@ -85,7 +85,7 @@ class _Labels:
             raise ValueError(f"{problem}; '{self._coordinate.name}' runs from {extent}")
         return found
 
-    def _eastwards(self, start: float, stop: float) -> NDArray[np.int64]:
+    def _eastwards(self, start: float, stop: float) -> Array:
         if stop - start >= 360:
             return np.arange(len(self._stored))
         # Both in the coordinate's own precision, so that an end on a node is included.
@@ -94,7 +94,7 @@ class _Labels:
         found = np.flatnonzero(east <= width)
         return found[np.unique(east[found], return_index=True)[1]]
 
-    def _compared(self, label: Any, *, day_end: bool = False) -> tuple[NDArray[Any], Any]:
+    def _compared(self, label: Any, *, day_end: bool = False) -> tuple[Array, Any]:
         """The coordinate and the label, in a form in which they compare."""
         if self._line and (text := parse_time(label)):
             microseconds = times.microseconds_at(text, self._line.calendar)

@@ -1,21 +1,24 @@
 """Times in any unit and calendar, as integer ticks that compare exactly."""
 
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
 import cftime
 import numpy as np
-from numpy.typing import NDArray
 
+from gpubatch.arrays import Array
 from gpubatch.arrays.regions import corner
 from gpubatch.cf.variable import Variable
 from gpubatch.config.ranges import Range, Spacing
 from gpubatch.config.time_text import MICROSECONDS, microseconds_of, moment_of
+from gpubatch.operators.axis_table import Rules
 
 NOT_A_TIME = np.iinfo(np.int64).min
 EPOCH = "microseconds since 1970-01-01"
 _FURTHEST = 2**62  # ticks; a position beyond is far off any grid
+_FINER = {"ps": Fraction(1, 10**3), "fs": Fraction(1, 10**6), "as": Fraction(1, 10**9)}
 _DURATION = "durations"
 _SAME_CALENDAR = {
     "gregorian": "standard",
@@ -28,7 +31,7 @@ _SAME_CALENDAR = {
 class Scale(NamedTuple):
     """A stored time is `zero + count * unit` nanoseconds after 1970."""
 
-    unit: int
+    unit: Any  # an integer, or a Fraction
     zero: int
     calendar: str
 
@@ -44,7 +47,9 @@ def scale_of(variable: Variable) -> Scale:
     dtype = variable.data.dtype
     if dtype.kind in "Mm":
         name, count = np.datetime_data(_countable(dtype))
-        unit = count * int(np.timedelta64(1, name) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
+        unit = count * (
+            _FINER.get(name) or np.array(1, f"m8[{name}]").astype("m8[ns]").view(int).item()
+        )
         return Scale(unit, 0, "proleptic_gregorian" if dtype.kind == "M" else _DURATION)
     if dtype.kind == "O":
         return Scale(1000, 0, corner(variable.data).calendar)
@@ -63,7 +68,7 @@ def _countable(dtype: Any) -> Any:
     return np.dtype("M8[D]") if dtype in ("M8[Y]", "M8[M]") else dtype
 
 
-def _counts(stored: NDArray[Any]) -> NDArray[Any]:
+def _counts(stored: Array) -> Array:
     if stored.dtype.kind == "O":
         return np.asarray(cftime.date2num(stored, EPOCH), np.int64)
     return (
@@ -76,7 +81,7 @@ def _counts(stored: NDArray[Any]) -> NDArray[Any]:
 class Timeline(NamedTuple):
     """Tick `k` is `origin + k * tick` nanoseconds after 1970."""
 
-    tick: int
+    tick: Any
     origin: int
     calendar: str
 
@@ -93,14 +98,16 @@ class Timeline(NamedTuple):
             raise ValueError(f"some times in '{nodes.name}' are missing")
         unit, zero, calendar = scales[0]
         span = (int(counts.max()) - int(counts.min())) * unit
-        needs_nanoseconds = min(scale.unit for scale in scales) < 1000 and span < _FURTHEST
-        return cls(1 if needs_nanoseconds else 1000, zero + int(counts[0]) * unit, calendar)
+        finest = min(scale.unit for scale in scales)
+        # Microseconds, unless some times are finer or the span is too long.
+        tick = next((x for x in (min(finest, 1000), 1000) if span < x * _FURTHEST), finest)
+        return cls(tick, zero + int(counts[0]) * unit, calendar)
 
     def attach(self, variable: Variable) -> Variable:
         """The variable, reading as ticks."""
         return replace(variable, to_ticks=partial(self.ticks, scale_of(variable)))
 
-    def ticks(self, scale: Scale, stored: NDArray[Any]) -> NDArray[np.int64]:
+    def ticks(self, scale: Scale, stored: Array) -> Array:
         counts = _counts(stored)
         missing = (counts != counts) | (counts == NOT_A_TIME)
         counts = np.where(missing, 0, counts)
@@ -112,14 +119,14 @@ class Timeline(NamedTuple):
         low, high = max(at_origin - reach, 1 - 2**63), min(at_origin + reach, 2**63 - 1)
         near = np.clip(whole.astype(np.int64), low, high)
         if scale.unit < self.tick:
-            ticks = near // self.tick - at_origin // self.tick
+            ticks = near // (self.tick // scale.unit) - at_origin // (self.tick // scale.unit)
         else:
             ticks = (near - at_origin) * (scale.unit // self.tick) - rest // self.tick
         if counts.dtype.kind == "f":
             ticks = ticks + self._fraction(counts, scale.unit)
         return np.where(missing, NOT_A_TIME, ticks)
 
-    def _fraction(self, counts: NDArray[Any], unit: int) -> NDArray[np.int64]:
+    def _fraction(self, counts: Array, unit: int) -> Array:
         """An hour is no exact float of days, so a whole second to rounding is taken as exact."""
         counts = np.where(np.isfinite(counts), counts, 0)
         nanoseconds = (counts - np.floor(counts)).astype(np.float64) * unit
@@ -133,6 +140,41 @@ class Timeline(NamedTuple):
         if self.calendar == _DURATION:
             return f"{microseconds / 1e6:g} s"
         return str(cftime.num2date(microseconds, EPOCH, self.calendar))
+
+
+def check_rules(rules: Rules) -> None:
+    if rules.period is not None or rules.log:
+        raise ValueError("an axis of times can have no period and no log scale")
+
+
+def arrays_as_ticks(nodes: Any, positions: Any, rules: Rules) -> tuple[Any, Any]:
+    """NumPy or Dask arrays of times. With per-column nodes both are floats, counted from nearby."""
+    check_rules(rules)
+    ends, dtype = [], np.dtype(np.int64 if nodes.ndim == 1 else float)
+    if nodes.ndim > 1:
+        counts = nodes.view(np.int64)
+        latest = np.where(counts.max() == NOT_A_TIME, 0, counts.max())
+        ends = [latest, np.where(counts == NOT_A_TIME, latest, counts).min()]
+    shared, kinds = None if ends else np.asarray(nodes), (nodes.dtype, positions.dtype)
+
+    def ticks(times: Array, *ends: Any) -> Array:
+        own = np.array(ends).view(kinds[0]) if shared is None else shared
+        line = Timeline.of(
+            Variable("nodes", ("",), own), Variable("pos", ("",), np.empty(0, kinds[1]))
+        )
+        found = line.ticks(scale_of(Variable("", (), times)), times)
+        return np.where(found == NOT_A_TIME, np.nan, found) if ends else found
+
+    def convert(times: Any) -> Any:
+        if not any(hasattr(x, "dask") for x in (times, *ends)):
+            return ticks(times, *ends)
+        import dask.array as da
+
+        return da.map_blocks(
+            ticks, da.asarray(times), *ends, meta=np.empty((0,) * times.ndim, dtype)
+        )
+
+    return convert(nodes if ends else shared), convert(positions)
 
 
 def microseconds_at(text: str, calendar: str) -> int:
@@ -171,7 +213,7 @@ def typed_times(
     return Variable(name, (name,), counts, {"units": units, "calendar": calendar})
 
 
-def count_times(microseconds: NDArray[np.int64], like: Variable | None) -> tuple[Any, str]:
+def count_times(microseconds: Array, like: Variable | None) -> tuple[Any, str]:
     """Whole counts and their units: those of `like` if they are fine enough."""
     if like is not None and like.is_numeric and (scale := scale_of(like)).unit >= 1000:
         counts, rest = np.divmod(microseconds - scale.zero // 1000, scale.unit // 1000)

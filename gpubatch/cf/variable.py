@@ -1,16 +1,17 @@
 """Named arrays, whatever holds them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import DType, Edges, Region, Shape, edges_of, whole
-from gpubatch.cf.encoding import Encoding
+from gpubatch.arrays import Array, DType, Edges, Region, Shape
+from gpubatch.arrays.encoding import Encoding
+from gpubatch.arrays.regions import edges_of, largest_chunk, whole
+from gpubatch.cf.packing import encoding_of
 from gpubatch.errors import JobRefusedError, suggest
 
 LONE_ARRAY = "values"
@@ -24,7 +25,7 @@ class Variable:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     named: bool = True  # whether `dims` came with the data
     zero_is_ambiguous: bool = False  # 0 is the store's fill value, and may or may not be data
-    to_ticks: Callable[[NDArray[Any]], NDArray[np.int64]] | None = None  # of decoded times
+    to_ticks: Callable[[Array], Array] | None = None  # of decoded times
 
     @property
     def shape(self) -> Shape:
@@ -50,7 +51,7 @@ class Variable:
                 "missing or may be data. Set input.missing_value to 0 or to none."
             )
         try:
-            return Encoding.of(self.data.dtype, self.attrs)
+            return encoding_of(self.data.dtype, self.attrs)
         except (ValueError, TypeError, IndexError) as error:
             raise JobRefusedError(
                 f"the packing or missing-value attributes of '{self.name}' are not numbers: {error}"
@@ -70,16 +71,26 @@ class Variable:
     def edges(self) -> Edges:
         return edges_of(self.data)
 
-    @property
+    @cached_property
     def chunks(self) -> Shape:
-        """The largest stored chunk."""
-        return tuple(int(np.diff(along).max(initial=1)) for along in self.edges)
+        return largest_chunk(self.edges)
 
     @cached_property
     def chunk_bytes(self) -> int:
         return math.prod(self.chunks) * int(self.data.dtype.itemsize)
 
-    def read(self, region: Region | None = None) -> NDArray[Any]:
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self.data, np.ndarray) or getattr(self.data, "is_in_memory", False)
+
+    def lined_up(self, part: Array, dims: Sequence[str]) -> Array:
+        """A view of a part of it with `dims`, of size 1 where it has none."""
+        order = [self.dims.index(dim) for dim in dims if dim in self.dims]
+        return np.expand_dims(
+            part.transpose(order), [k for k, x in enumerate(dims) if x not in self.dims]
+        )
+
+    def read(self, region: Region | None = None) -> Array:
         """The real values of a region, or all of them."""
         raw = np.asarray(self.data[whole(self.shape) if region is None else region])
         if self.is_numeric:

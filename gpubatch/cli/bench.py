@@ -32,9 +32,7 @@ def bench(
     ] = None,
     batch: Annotated[list[Path] | None, typer.Option(help="A file of cases.")] = None,
     device: Annotated[str | None, _listed("cpu, cuda")] = None,
-    method: Annotated[
-        str | None, _listed("linear, nearest, lower, cosine, cubic, pchip, conservative")
-    ] = None,
+    method: Annotated[str | None, _listed("Any that a job file takes")] = None,
     dtype: Annotated[str | None, _listed("float32, float64, complex64, complex128")] = None,
     positions: Annotated[str | None, _listed("grid, warp, own, random")] = None,
     position_dtype: Annotated[str | None, _listed("float32, float64")] = None,

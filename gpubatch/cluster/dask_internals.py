@@ -14,6 +14,11 @@ def name_inproc_host(address: str) -> None:
     inproc.global_manager._ip = inproc.global_manager._ip or address
 
 
+def send_promptly(client: Any) -> None:
+    """A client holds each message for up to 10 ms, which is a tenth of a small job."""
+    client.scheduler_comm.interval = 0.001
+
+
 def dashboard_frame(scheduler: Any) -> dict[str, Any]:
     """The variables behind the navigation bar of Dask's own pages."""
     for application in scheduler.http_application.applications:

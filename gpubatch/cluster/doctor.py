@@ -2,13 +2,12 @@
 
 import importlib.metadata
 import platform
-from collections.abc import Callable
 from typing import Any
 
 import gpubatch
-from gpubatch.backends.contract import CpuDevice, Device
+from gpubatch.backends.registry import open_backend
 from gpubatch.cluster.hardware import cuda_advice, visible_gpus
-from gpubatch.execution.self_test import prove
+from gpubatch.execution.self_test import self_test
 
 _PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "dask-cuda", "dask-jobqueue")
 _CUPY_PACKAGES = ("cupy", "cupy-cuda12x", "cupy-cuda13x")
@@ -17,11 +16,11 @@ _CUPY_PACKAGES = ("cupy", "cupy-cuda12x", "cupy-cuda13x")
 def examine() -> dict[str, Any]:
     versions = {"gpubatch": gpubatch.__version__, "python": platform.python_version()}
     versions |= {name: _version(name) for name in _PACKAGES} | {"cupy": _version(*_CUPY_PACKAGES)}
-    devices = [_try("cpu", CpuDevice)]
+    devices = [_try("cpu")]
     gpus = visible_gpus()
     advice = cuda_advice() if gpus else "No GPU is visible, so jobs run on the CPU."
     if gpus and versions["cupy"] != "not installed":
-        devices += [_try_gpu(number, name) for number, name in enumerate(gpus)]
+        devices += [_try("cuda", number, name) for number, name in enumerate(gpus)]
     return {
         "ok": all(device["error"] is None for device in devices),
         "versions": versions,
@@ -35,23 +34,12 @@ def _version(*names: str) -> str:
     return found[0] if found else "not installed"
 
 
-def _try_gpu(number: int, name: str) -> dict[str, Any]:
-    def select() -> Device:
-        import cupy
-
-        from gpubatch.backends.cuda.cuda_backend import CudaDevice
-
-        cupy.cuda.Device(number).use()
-        return CudaDevice()
-
-    return _try(f"cuda:{name}", select)
-
-
-def _try(name: str, open_device: Callable[[], Device]) -> dict[str, Any]:
+def _try(kind: str, number: int = 0, label: str = "") -> dict[str, Any]:
+    name = f"{kind}:{label}" if label else kind
     try:
-        device = open_device()
-        name = device.description
-        prove(device)
+        (backend := open_backend(kind)).select(number)
+        name = backend.description
+        self_test(backend)
     except Exception as error:
         return {"device": name, "error": f"{type(error).__name__}: {error}"}
     return {"device": name, "error": None}

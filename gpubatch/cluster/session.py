@@ -9,16 +9,17 @@ from typing import Any
 
 from distributed import Client
 
+from gpubatch.arrays import Array
 from gpubatch.cluster.cluster_backend import ClusterBackend, WorkerStatus, working
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.dashboard import TAB
+from gpubatch.cluster.dask_internals import send_promptly
 from gpubatch.cluster.feeding import run_waves, wave_size
 from gpubatch.cluster.hardware import Resources, local_resources
 from gpubatch.config.cluster_schema import QUEUES
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.admission import NO_GPU, Needs
-from gpubatch.execution.remainder import Flags
 from gpubatch.execution.waves import waves
 from gpubatch.execution.worker import JobPlugin
 from gpubatch.execution.writing import Assignment
@@ -77,11 +78,12 @@ class Session:
         self._backend, self._client, self._observer = backend, client, observer
         self._job_id = secrets.token_hex(16)
         self._refused: dict[str, str] = {}
+        send_promptly(client)
 
     def compute(
         self,
         label: str,
-        work: Sequence[tuple[Assignment, Flags]],
+        work: Sequence[tuple[Assignment, Array]],
         needs: Needs,
         begin: Callable[[], None],
         keep: Callable[[dict[str, Any]], None],
@@ -117,7 +119,7 @@ class Session:
             raise JobFailedError(f"lost the scheduler: {error}") from error
 
     def _feed(
-        self, work: Sequence[tuple[Assignment, Flags]], keep: Callable[[dict[str, Any]], None]
+        self, work: Sequence[tuple[Assignment, Array]], keep: Callable[[dict[str, Any]], None]
     ) -> None:
         backend, client, job_id = self._backend, self._client, self._job_id
         size = wave_size(backend.resources.workers * backend.resources.threads)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import ConfigDict, PlainValidator, PositiveInt, model_validator
 
-from gpubatch.arrays.regions import Array
+from gpubatch.arrays import Array
 from gpubatch.config.time_text import parse_duration, parse_time
 from gpubatch.config.values import NumberOrTime, Section, parse_finite, text_like
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -32,7 +32,7 @@ from gpubatch.config.values import (
 )
 from gpubatch.errors import suggest
 from gpubatch.formulas.dialect import MAX_AXES
-from gpubatch.formulas.methods import Method
+from gpubatch.formulas.methods import METHODS
 from gpubatch.operators.axis_table import EDGE_RULES
 
 # Union members are told apart by these tags, which messages leave out of a key's path.
@@ -63,7 +63,7 @@ def _selection(value: Any) -> Any:
     """A label, a list of them, or `{start, stop}`. Only the coordinate says what type they have."""
     labels = list(value.values()) if isinstance(value, Mapping) else value
     if isinstance(value, Mapping) and not set(value) <= {"start", "stop"}:
-        raise ValueError("a stretch of labels has only 'start' and 'stop'")
+        raise ValueError("a range of labels has only 'start' and 'stop'")
     for label in labels if isinstance(labels, list) else [labels]:
         if isinstance(label, Mapping | list) or (label is None and label is value):
             raise ValueError(f"expected a label, a list or {{start, stop}}, not {brief(label)}")
@@ -98,7 +98,7 @@ _NumberOrNone = Annotated[
 _Label = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_number(x), NumberOrTime)]
 _Numbers = Annotated[list[_Label], Field(min_length=1), Tag(_LIST)]
 _Variable = Annotated[str, Tag(_NAME)] | Annotated[Stored, Tag(_STORED)]
-_Method = Annotated[Method, one_of(*get_args(Method))]
+_Method = Annotated[str, one_of(*METHODS)]
 
 
 class Axis(Section):
@@ -115,6 +115,8 @@ class Axis(Section):
     """`log` interpolates in the logarithm of the coordinate."""
     off_grid: _OffGrid | None = None
     """This axis's own rule for positions beyond its nodes."""
+    method: _Method | None = None
+    """This axis's own method. Axes with different methods run in the order written."""
 
 
 class Input(Section):
@@ -183,6 +185,12 @@ class Operation(Section):
     """The result beyond the nodes: nan (the default), a number, clamp, extrapolate or error."""
     missing: Annotated[str, one_of("propagate", "skip")] = "propagate"
     """Whether a missing value spoils the outputs beside it, or is skipped."""
+
+    def methods_along(self, axis: Axis) -> list[str]:
+        """Those that some variable may take along it."""
+        if isinstance(self.method, dict):
+            return [*self.method.values(), axis.method or "linear"]
+        return [axis.method or self.method]
 
     @field_validator("axes")
     @classmethod

@@ -3,8 +3,8 @@
 import os
 from typing import Any, NamedTuple
 
-from gpubatch.backends.contract import CpuDevice, Device
-from gpubatch.execution.self_test import prove
+from gpubatch.backends.registry import open_backend
+from gpubatch.execution.self_test import self_test
 
 NO_GPU = "it has no GPU"
 
@@ -24,21 +24,9 @@ def device_of(requested: str, dask_worker: Any) -> str:
     return "cuda" if any(origin.startswith("dask_cuda") for origin in origins) else "cpu"
 
 
-def open_device(kind: str) -> Device:
-    if kind == "cpu":
-        return CpuDevice()
-    from gpubatch.backends.cuda.cuda_backend import CudaDevice
-
-    return CudaDevice()
-
-
 def device_memory_of(dask_worker: Any) -> int | None:
     """What is free on a GPU worker's device."""
-    if device_of("auto", dask_worker) != "cuda":
-        return None
-    import cupy
-
-    return int(cupy.cuda.runtime.memGetInfo()[0])
+    return open_backend(device_of("auto", dask_worker)).free_memory()
 
 
 def why_unfit(requested: str, needs: Needs, dask_worker: Any) -> str | None:
@@ -50,7 +38,7 @@ def why_unfit(requested: str, needs: Needs, dask_worker: Any) -> str | None:
             return f"it may not write in {path}; run workers as the same user as the job"
     if device_of(requested, dask_worker) == "cuda":
         try:
-            prove(open_device("cuda"))
+            self_test(open_backend("cuda"))
         except Exception as error:
             return f"its GPU failed a test kernel ({type(error).__name__}: {error})"
     elif requested == "cuda":

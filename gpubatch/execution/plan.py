@@ -8,19 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 from dask.utils import format_bytes
 
-from gpubatch.arrays.regions import Region, Shape
+from gpubatch.arrays import Region, Shape
+from gpubatch.backends.program import can_read, can_write
 from gpubatch.cf.fields import Field
-from gpubatch.cf.variable import Variable
 from gpubatch.config.schema import Output
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.planning import blocks
-from gpubatch.planning.workload import Extra, Limits, Workload
+from gpubatch.planning.workload import Limits, Workload
 
-MOST_IN_A_GROUP = 8
-_SCATTERED_CHUNKS = 4  # that scattered points are expected to hold at once
-_COPIES_OF_EXTRAS = 4  # stored, decoded, in order, and the codec's
-_WINDOW_SEARCH_BYTES = 24  # for each position: its first node, and the chunks that that touches
-_CAST_BYTES = 24
+_MOST_STACKED = 8
+_CAST_BYTES = 24  # for each value that is cast on the host
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +52,26 @@ class Plan:
     def region(self, index: Shape) -> Region:
         return blocks.block_region(self.field.shape, self.block, index)
 
-    def slabs(self, region: Region) -> Iterator[Region]:
-        starts = (range(x.start, x.stop, step) for x, step in zip(region, self.slab, strict=True))
-        for corner in itertools.product(*starts):
-            index = tuple(at // step for at, step in zip(corner, self.slab, strict=True))
-            yield blocks.block_region(self.field.shape, self.slab, index)
+    def slabs(self, block: Shape) -> Iterator[Shape]:
+        """The indices of those in the block at an index."""
+        parts = zip(self.region(block), self.slab, strict=True)
+        return itertools.product(*(range(x.start // step, -(-x.stop // step)) for x, step in parts))
 
 
-def plan_fields(fields: list[Field], output: Output, limits: Limits, threads: int) -> list[Plan]:
+def plan_in_chunks(field: Field, window: float = math.inf) -> Plan:
+    """With a block for each default chunk, and no limit on memory but `window`."""
+    chunks = blocks.choose_chunks(work := workload_of(field), {})
+    window = max(window, work.members(chunks) * work.stencil_bytes)
+    return Plan((field,), work, chunks, None, chunks, window, chunks)
+
+
+def plan_fields(
+    fields: list[Field],
+    output: Output,
+    limits: Limits,
+    threads: int,
+    most_stacked: int = _MOST_STACKED,
+) -> list[Plan]:
     """`threads` counts those of all workers."""
     chunks, shards = (_by_dim(fields, key, getattr(output, key)) for key in ("chunks", "shards"))
     for dim in chunks.keys() & shards.keys():
@@ -74,9 +83,10 @@ def plan_fields(fields: list[Field], output: Output, limits: Limits, threads: in
 
     def plan(group: tuple[Field, ...]) -> list[Plan]:
         field = group[0]
-        work = workload_of(field)._replace(
-            variables=len(group), cast_itemsize=_CAST_BYTES * bool(output.dtype)
-        )
+        stored, is_direct = field.encoding.stored, can_write(field.encoding, field.operator.dtype)
+        growth = max(0, stored.itemsize - is_direct * field.operator.dtype.itemsize)
+        cast = len(group) * growth + _CAST_BYTES * (not is_direct) + 2 * growth
+        work = workload_of(field)._replace(variables=len(group), cast_itemsize=cast)
         sizes = blocks.choose_chunks(work, _by_number(field, chunks))
         unit = None
         if shards:
@@ -90,89 +100,24 @@ def plan_fields(fields: list[Field], output: Output, limits: Limits, threads: in
         block = blocks.choose_block(work, slab, threads)
         return [Plan(group, work, sizes, unit, slab, window, block)]
 
-    return [each for group in group_fields(fields) for each in plan(group)]
-
-
-def group_fields(fields: list[Field]) -> list[tuple[Field, ...]]:
     alike: dict[object, list[Field]] = {}
     for field in fields:
-        work, values = field.interpolation, field.values
+        values, operator = field.values, field.operator
         edges = tuple(along.tobytes() for along in values.edges)
-        key = (
-            values.dims,
-            edges,
-            values.data.dtype.itemsize,
-            work.dtype,
-            work.recipe,
-            work.fills.tobytes(),
-        )
+        # Values that are decoded on the host take more room, so they are not stacked.
+        alone = None if can_read(values.encoding, operator.dtype) else field.name
+        key = (values.dims, edges, values.encoding.stored, operator.signature, alone)
         alike.setdefault(key, []).append(field)
-    size = MOST_IN_A_GROUP
-    return [tuple(x[at : at + size]) for x in alike.values() for at in range(0, len(x), size)]
+    stacks = (
+        x[at : at + most_stacked] for x in alike.values() for at in range(0, len(x), most_stacked)
+    )
+    return [each for stack in stacks for each in plan(tuple(stack))]
 
 
 def workload_of(field: Field) -> Workload:
-    values, work, batch = field.values, field.interpolation, field.batch_dims
-    stored = dict(zip(values.dims, values.chunks, strict=True))
-    natural = {
-        dim: stored[dim] if dim in batch else size
-        for dim, size in zip(field.dims, field.shape, strict=True)
-    }
-
-    # Where axes have a new dimension each, a piece of the output is taken to need a like piece of
-    # the input. For unsorted positions that is wrong, and costs passes but never memory.
-    new_dims = [dim for dim in field.dims if dim not in batch]
-    scaling = []
-    if len(new_dims) == len(field.axes) and not field.columns:
-        for dim, axis in zip(new_dims, field.axes, strict=True):
-            scaling.append(field.dims.index(dim))
-            natural[dim] = math.ceil(natural[dim] * stored[axis.dim] / values.sizes[axis.dim])
-
-    itemsize = work.dtype.itemsize
-    member = itemsize * math.prod(work.recipe.sizes)
-    stored_member = itemsize * math.prod(stored[axis.dim] for axis in field.axes)
-    is_own = not all(map(field.is_shared, field.positions))
-    expected = member if scaling or is_own else min(member, _SCATTERED_CHUNKS * stored_member)
-    stencil = member if field.columns else itemsize * math.prod(x.reach for x in work.tables)
-    if is_own and member <= blocks.MAX_CHUNK_INPUT_BYTES:
-        scaling = []  # members differ, so together they may need all of it
-        natural |= {dim: field.shape[field.dims.index(dim)] for dim in new_dims}
-
-    def extra(variable: Variable, nbytes: int) -> Extra:
-        return Extra(
-            tuple(field.dims.index(x) for x, size in variable.sizes.items() if size > 1), nbytes
-        )
-
-    extras = [
-        extra(
-            positions,
-            _COPIES_OF_EXTRAS * np.dtype(locator.position).itemsize + _WINDOW_SEARCH_BYTES,
-        )
-        for positions, locator in zip(field.positions, work.locators, strict=True)
-    ]
-    if field.columns:
-        spanned = {dim for term in field.columns.terms.values() for dim in term.dims}
-        dims = tuple(field.dims.index(dim) for dim in batch if dim in spanned)
-        numbers = work.recipe.sizes[0] * (3 if field.columns.bounds else 1)
-        extras.append(Extra(dims, _COPIES_OF_EXTRAS * field.columns.dtype.itemsize * numbers))
-    if work.dtype.kind not in "fc":
-        extras.append(Extra(tuple({dim for x in extras for dim in x.dims}), 8))  # the probe
-    return Workload(
-        field.shape,
-        itemsize,
-        tuple(max(1, size) for size in natural.values()),
-        tuple(field.dims.index(dim) for dim in batch),
-        tuple(scaling),
-        member,
-        max(expected, stencil),
-        stencil,
-        max(
-            variable.chunk_bytes
-            for variable in field.variables
-            if not isinstance(variable.data, np.ndarray) or variable is values
-        ),
-        tuple(extras),
-    )
+    read = [x for x in field.variables if x is field.values or not isinstance(x.data, np.ndarray)]
+    work = field.operator.workload(field.values.chunks)
+    return work._replace(stored_chunk_bytes=max(x.chunk_bytes for x in read))
 
 
 def _by_dim(fields: list[Field], key: str, given: Mapping[str, int]) -> dict[str, int]:

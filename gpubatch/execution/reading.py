@@ -1,23 +1,22 @@
-"""Gets a block's values, positions and nodes, decoded and laid out as its kernel takes them."""
+"""Reads variables into a thread's buffers, as the `Inputs` of an operator."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpubatch.arrays.regions import Region, cut, pieces, shape_of, within
-from gpubatch.arrays.source import Scratch, Source
-from gpubatch.backends.contract import ThreadContext
+from gpubatch.arrays import Array, Region
+from gpubatch.arrays.regions import cut, pieces, shape_of, within
+from gpubatch.arrays.source import Source
+from gpubatch.backends.backend import ThreadContext
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import GpubatchError, JobFailedError, StoreError
-from gpubatch.operators.windows import Window
 from gpubatch.planning.workload import READ_GROUP_BYTES
 
-Array = NDArray[Any]
+_keeping = threading.RLock()
 
 
 def region_of(variable: Variable, dims: Sequence[str], region: Region) -> Region:
@@ -28,130 +27,94 @@ def region_of(variable: Variable, dims: Sequence[str], region: Region) -> Region
     )
 
 
-def batch_region(field: Field, region: Region) -> Region:
-    return tuple(region[field.dims.index(dim)] for dim in field.batch_dims)
-
-
-def value_regions(field: Field, region: Region, window: Window) -> Iterator[tuple[Region, Region]]:
-    """Each stored region that fills a window, and where in the window it goes."""
-    batch = region_of(field.values, field.batch_dims, batch_region(field, region))
-    places = [field.values.dims.index(axis.dim) for axis in field.axes]
-    for box in window.reads:
-        stored, local = list(batch), [slice(None)] * len(batch)
-        for place, stretch in zip(places, box, strict=True):
-            stored[place], local[place] = stretch
-        yield tuple(stored), tuple(local)
-
-
 class Reader:
-    """Results have one more first dimension, for the variables, and may be in the lane's buffers.
-
-    `substitutes` stand in for the data of some variables, by the `id` of that data's variable.
-    """
+    """`fields` share their operator and positions. Readers of one plan may share what is `kept`."""
 
     def __init__(
-        self, lane: ThreadContext, substitutes: Mapping[int, Variable] | None = None
+        self, fields: Sequence[Field], context: ThreadContext, kept: dict[Any, Any]
     ) -> None:
-        self._lane, self._substitutes = lane, substitutes or {}
+        self._values, self._positions = [x.values for x in fields], fields[0].positions
+        self.context, self._kept = context, kept
+        self.edges, self.encodings = self._values[0].edges, [x.encoding for x in self._values]
 
-    def values(self, fields: Sequence[Field], region: Region, window: Window) -> Array:
-        field = fields[0]
-        shape = list(
-            shape_of(region_of(field.values, field.batch_dims, batch_region(field, region)))
-        )
-        places = [field.values.dims.index(axis.dim) for axis in field.axes]
-        for place, size in zip(places, window.shape, strict=True):
-            shape[place] = size
-        if len(fields) == len(window.reads) == 1 and not window.echoes:
-            ((stored, _),) = value_regions(field, region, window)
-            if list(shape_of(stored)) == shape:
-                return self._get("values", field.values, stored, field.interpolation.dtype)[None]
-        stack: Array = self._lane.host.take(
-            "values", (len(fields), *shape), field.interpolation.dtype
-        )
-        for each, values in zip(fields, stack, strict=True):
-            for stored, local in value_regions(field, region, window):
-                self._read(each.values, stored, values[local])
-        for axis, source, target in window.echoes:
-            lead = (slice(None),) * (1 + places[axis])
-            stack[(*lead, target)] = stack[(*lead, source)]
-        return stack
+    def read(self, region: Region, out: Array) -> None:
+        for k, variable in enumerate(self._values):
+            self._read(variable, region, out[k, ...].view(variable.data.dtype.newbyteorder("=")))
 
-    def positions(self, field: Field, axis: int, region: Region) -> Array:
-        variable, dtype = field.positions[axis], field.interpolation.locators[axis].position
-        part = region_of(variable, field.dims, region)
-        if field.interpolation.recipe.takes_numbers:
-            positions = self._lane.host.take(f"axis {axis}", shape_of(part), dtype)
-            positions.flat = sum(x.start for x in part) + np.arange(positions.size)
-        else:
-            positions = self._get(f"axis {axis}", variable, part, dtype)
-        return self._contiguous(f"axis {axis} in order", _aligned(positions, variable, field.dims))
+    def view(self, region: Region) -> Array | None:
+        held = self._in_place(self._values[0], region) if len(self._values) == 1 else None
+        return None if held is None else held.view(self.encodings[0].stored)[None]
 
-    def nodes(self, field: Field, region: Region) -> Array | None:
-        if not (columns := field.columns):
+    def positions(self, number: int, region: Region, dtype: Any) -> Array:
+        given, context = self._positions[number], self.context
+        arrays = []
+        for k, variable in enumerate(given.variables):
+            part = region_of(variable, given.dims, region)
+            array = self._decoded(
+                (given, k), variable, part, variable.dtype if given.combine else dtype
+            )
+            dims = [*given.dims, *(dim for dim in variable.dims if dim not in given.dims)]
+            arrays.append(variable.lined_up(array, dims)[None])
+        if not given.combine and arrays[0].flags.c_contiguous:
+            return arrays[0]
+        with context.watch.measure("host_to_host", max(x.nbytes for x in arrays)):
+            array = given.combine(arrays) if given.combine else arrays[0]
+            (ordered := context.host.take(given, array.shape, dtype))[...] = array
+        return np.asarray(ordered)
+
+    def knows(self, number: int) -> bool:
+        return not any(hasattr(x.data, "dask") for x in self._positions[number].variables)
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._kept:
+            with _keeping:
+                if key not in self._kept:
+                    made = make()
+                    self.context.backend.wait()
+                    self._kept[key] = made
+        return self._kept[key]
+
+    def _in_place(self, variable: Variable, region: Region) -> Array | None:
+        """Stored numbers that the CPU's kernels can read where they are."""
+        if not (variable.is_in_memory and self.context.host is self.context.device):
             return None
-        dims = field.values.dims
+        held = np.asarray(variable.data[region])
+        return held if held.flags.aligned and held.dtype.isnative else None
 
-        def read(use: str, variable: Variable) -> Array:
-            part = region_of(variable, field.batch_dims, batch_region(field, region))
-            term = self._get(use, variable, part, columns.dtype)
-            return _aligned(term, variable, [*dims, *(x for x in variable.dims if x not in dims)])
-
-        terms = {name: read(f"term {name}", x) for name, x in columns.terms.items()}
-        bounds = {name: read(f"bounds {name}", x) for name, x in columns.bounds.items()}
-        if columns.formula is None and not bounds:
-            return self._contiguous("nodes", terms["nodes"], field.interpolation.locators[0].column)
-        with self._lane.watch.measure("host_to_host"):
-            nodes = columns.combine(terms)
-            if bounds:
-                sides = [terms | {name: x[..., k] for name, x in bounds.items()} for k in (0, 1)]
-                stack = [nodes, *map(columns.combine, sides)]
-                nodes = np.concatenate(stack, field.interpolation.geometry.axes[0])
-        return self._contiguous("nodes", nodes, field.interpolation.locators[0].column, copy=True)
-
-    def _contiguous(
-        self, use: str, array: Array, dtype: Any = None, *, copy: bool = False
-    ) -> Array:
-        if array.flags.c_contiguous and dtype in (None, array.dtype) and not copy:
-            return array
-        ordered: Array = self._lane.host.take(use, array.shape, dtype or array.dtype)
-        with self._lane.watch.measure("host_to_host", ordered.nbytes):
-            np.copyto(ordered, array)
-        return ordered
-
-    def _get(self, use: str, variable: Variable, region: Region, dtype: Any) -> Array:
-        """What is already in memory, as the CPU's kernels want it, is not copied."""
-        lane, source = self._lane, self._substitutes.get(id(variable), variable)
-        is_held = isinstance(source.data, np.ndarray) or source is not variable
-        if is_held and lane.host is lane.device and source.data.dtype == dtype and source.is_plain:
-            held: Array = np.asarray(source.data[region])
-            if held.flags.aligned:
-                return held
-        out: Array = lane.host.take(use, shape_of(region), dtype)
-        self._read(variable, region, out)
+    def _decoded(self, use: Hashable, variable: Variable, region: Region, dtype: Any) -> Array:
+        take, stored = self.context.host.take, variable.data.dtype.newbyteorder("=")
+        is_ready = variable.is_plain and stored == dtype
+        if is_ready and (held := self._in_place(variable, region)) is not None:
+            return held
+        out: Array = take(use, shape_of(region), dtype)
+        if variable.to_ticks:
+            with naming_failures("read", variable.name, region):
+                out[...] = variable.read(region)
+            return out
+        self._read(
+            variable, region, raw := out if stored == dtype else take("stored", out.shape, stored)
+        )
+        if not is_ready:
+            with self.context.watch.measure("host_to_host", out.nbytes):
+                variable.encoding.decode(raw, out)
         return out
 
     def _read(self, variable: Variable, region: Region, out: Array) -> None:
-        variable, watch = self._substitutes.get(id(variable), variable), self._lane.watch
-        stored = variable.data.dtype.newbyteorder("=")
-        nbytes = math.prod(shape_of(region)) * stored.itemsize
-        moved = 0 if isinstance(variable.data, np.ndarray) else nbytes
-        with naming_failures("read", variable.name, region), watch.measure("read", moved):
-            if variable.to_ticks:
-                out[...] = variable.read(region)
-                return
-            raw = out if stored == out.dtype else self._lane.host.take("stored", out.shape, stored)
-            read_into(variable, region, raw, min(READ_GROUP_BYTES, nbytes), self._lane.host.take)
-        if raw is not out or not variable.is_plain:
-            with watch.measure("host_to_host", out.nbytes):
-                variable.encoding.decode(raw, out)
-
-
-def _aligned(array: Array, variable: Variable, dims: Sequence[str]) -> Array:
-    """A view with the variables' dimension and then `dims`, of size 1 where it has none."""
-    order = [variable.dims.index(dim) for dim in dims if dim in variable.dims]
-    index = tuple(slice(None) if dim in variable.dims else None for dim in dims)
-    return array.transpose(order)[(None, *index)]
+        """Decodes only a few stored chunks together, however thin a slice of them is wanted."""
+        room, groups = max(1, min(READ_GROUP_BYTES, out.nbytes) // max(1, variable.chunk_bytes)), []
+        for part, edges in reversed(list(zip(region, variable.edges, strict=True))):
+            crossed = cut(part, edges)
+            together = max(1, min(room, len(crossed)))
+            groups.append(edges[[number for number, _ in crossed[::together]] + [-1]])
+            room = max(1, room // together)
+        data, moved = variable.data, out.nbytes * (not variable.is_in_memory)
+        timing = self.context.watch.measure("read", moved)
+        with naming_failures("read", variable.name, region), timing:
+            for _, piece in pieces(region, tuple(reversed(groups))):
+                if isinstance(data, Source):
+                    data.read_into(piece, out[within(piece, region)], self.context.host.take)
+                else:
+                    out[within(piece, region)] = data[piece]
 
 
 @contextmanager
@@ -165,21 +128,3 @@ def naming_failures(action: str, name: str, region: Region) -> Iterator[None]:
         where = ", ".join(f"{part.start}:{part.stop}" for part in region)
         cause = error if is_named else f"{type(error).__name__}: {error}"
         raise JobFailedError(f"could not {action} {name}[{where}]: {cause}") from error
-
-
-def read_into(
-    variable: Variable, region: Region, out: Array, group_bytes: float, scratch: Scratch
-) -> None:
-    """Decodes stored chunks together only up to `group_bytes`, however thin a slice is wanted."""
-    room = max(1, group_bytes // max(1, variable.chunk_bytes))
-    groups = []
-    for part, edges in reversed(list(zip(region, variable.edges, strict=True))):
-        crossed = cut(part, edges)
-        together = max(1, math.floor(min(room, len(crossed))))
-        groups.append(edges[[number for number, _ in crossed[::together]] + [-1]])
-        room = max(1, room // together)
-    for _, piece in pieces(region, tuple(reversed(groups))):
-        if isinstance(variable.data, Source):
-            variable.data.read_into(piece, out[within(piece, region)], scratch)
-        else:
-            out[within(piece, region)] = variable.data[piece]

@@ -5,17 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpubatch.arrays import Array
 from gpubatch.execution.plan import Plan
 from gpubatch.io.outputs.zarr_output import OutputArray
 from gpubatch.planning.blocks import grid_of
 
-Flags = NDArray[np.bool_]
-
 
 class Remainder(NamedTuple):
-    plans: list[tuple[Plan, Flags]]  # each with a flag for every block that it is to compute
+    plans: list[tuple[Plan, Array]]  # each with a flag for every block that it is to compute
     reused: int  # blocks
 
 
@@ -48,8 +46,8 @@ def remainder_of(
     return Remainder([(plan, np.asarray(flags)) for plan, flags in left if flags.any()], reused)
 
 
-def _by_block(combine: np.ufunc, variables: list[Flags], within: tuple[int, ...]) -> Flags:
-    flags: Flags = combine.reduce(variables)
+def _by_block(combine: np.ufunc, variables: list[Array], within: tuple[int, ...]) -> Array:
+    flags: Array = combine.reduce(variables)
     for dim, step in enumerate(within):
         flags = combine.reduceat(flags, np.arange(0, flags.shape[dim], step), dim)
     return flags

@@ -6,8 +6,9 @@ from typing import Any
 
 from distributed import Reschedule, WorkerPlugin, get_worker
 
+from gpubatch.backends.registry import open_backend
 from gpubatch.execution import admission
-from gpubatch.execution.writing import Assignment, BlockProcessor
+from gpubatch.execution.writing import Assignment, BlockWriter
 
 TIMINGS_TOPIC = "gpubatch-timings"
 ADMISSIONS_TOPIC = "gpubatch-admissions"
@@ -16,7 +17,7 @@ ADMISSIONS_TOPIC = "gpubatch-admissions"
 class JobPlugin(WorkerPlugin):
     """With `dismiss`, a worker that is unfit closes."""
 
-    processor: BlockProcessor | None = None
+    writer: BlockWriter | None = None
 
     def __init__(
         self,
@@ -44,17 +45,17 @@ class JobPlugin(WorkerPlugin):
     def _admit(self, worker: Any) -> str | None:
         if problem := admission.why_unfit(self._device, self._needs, worker):
             return problem
-        device = admission.open_device(admission.device_of(self._device, worker))
-        self.processor = BlockProcessor(self._assignments, device)
+        backend = open_backend(admission.device_of(self._device, worker))
+        self.writer = BlockWriter(self._assignments, backend)
         return None
 
     async def teardown(self, worker: Any) -> None:
-        if processor := vars(self).pop("processor", None):
-            await asyncio.to_thread(processor.stop_writing)
+        if writer := vars(self).pop("writer", None):
+            await asyncio.to_thread(writer.stop_writing)
 
 
-def processor_of(job_id: str) -> BlockProcessor:
-    processor: BlockProcessor | None = getattr(get_worker().plugins.get(job_id), "processor", None)
-    if processor is None:
+def writer_of(job_id: str) -> BlockWriter:
+    writer: BlockWriter | None = getattr(get_worker().plugins.get(job_id), "writer", None)
+    if writer is None:
         raise Reschedule  # this worker was refused, and is closing
-    return processor
+    return writer

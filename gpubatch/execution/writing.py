@@ -1,19 +1,22 @@
-"""One block of a job, start to finish, on a worker: read, interpolate, write."""
+"""A job on one worker: each plan's Dask array, with the write fused on."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.blockwise import optimize_blockwise
 from distributed import Reschedule
 
-from gpubatch.arrays.regions import Region, shifted
-from gpubatch.backends.contract import Device
-from gpubatch.cf.casting import Casting
-from gpubatch.execution.evaluator import BlockEvaluator, Computed
+from gpubatch.arrays import Array, Region, Shape
+from gpubatch.arrays.regions import within
+from gpubatch.backends.backend import Backend
+from gpubatch.execution.array import result_array
+from gpubatch.execution.evaluator import BlockEvaluator
 from gpubatch.execution.plan import Plan
-from gpubatch.execution.reading import Reader, naming_failures
+from gpubatch.execution.reading import naming_failures
 from gpubatch.io.objects import Objects
 from gpubatch.io.outputs.record import Entry
 from gpubatch.io.outputs.zarr_output import OutputArray
@@ -27,84 +30,82 @@ class Assignment(NamedTuple):
     """All that a worker needs to know of a plan. It holds no stored data but shared nodes."""
 
     plan: Plan
-    targets: list[tuple[Casting, OutputArray]]  # for each variable
+    arrays: list[OutputArray]  # for each variable
     objects: Objects
 
 
-class Receipt(NamedTuple):
-    laps: list[Timing]
-    written: dict[str, Entry]
+class BlockWriter:
+    """Any number of threads may write blocks at once."""
 
-
-class Slab(NamedTuple):
-    region: Region
-    computed: Computed  # in its thread's buffer, until the next is made
-
-
-class BlockProcessor:
-    """A job on one worker. The thread that calls `write` must be the one that called `compute`."""
-
-    def __init__(self, assignments: Sequence[Assignment], device: Device) -> None:
+    def __init__(self, assignments: Sequence[Assignment], backend: Backend) -> None:
         # Blosc asks for a chunk's size and frees less, so glibc would map fresh pages each time.
         # Once it has freed this much, it serves anything smaller from its heap.
         np.empty(_LARGEST_ON_HEAP, np.uint8)
-        self.device = device
-        self._assignments = assignments
-        self._current: tuple[int, BlockEvaluator] | None = None
-        self._lock = threading.Lock()
-        self._threads = threading.local()
+        self.backend, self._assignments = backend, assignments
+        self._current: tuple[int, str, Any] | None = None  # a plan's number, array name and graph
+        self._lock, self._thread = threading.Lock(), threading.local()
         self._writes = threading.Condition()
         self._writers, self._stopped = 0, False
 
-    def compute(self, number: int, region: Region) -> Iterator[Slab]:
-        """A block of each of a plan's outputs, read and interpolated as its slabs are asked for."""
-        mine = self._threads
-        if not hasattr(mine, "lane"):
-            mine.number, mine.lane = number, self.device.new_lane()
+    def write_block(self, number: int, index: Shape) -> tuple[list[Timing], dict[str, Entry]]:
+        """Runs the tasks of a block's slabs in turn, so that it is never in memory whole."""
+        mine = self._thread
+        if not hasattr(mine, "context"):
+            mine.number, mine.context = number, self.backend.new_context()
         if mine.number != number:  # one plan's buffers are not in another's budget
             mine.number = number
-            mine.lane.host.clear()
-            mine.lane.device.clear()
-        mine.lane.watch.collect()  # left by a block that failed
+            mine.context.host.clear()
+            mine.context.device.clear()
+        (watch := mine.context.watch).collect()  # left by a block that failed
         with self._lock:
-            if self._current is None or self._current[0] != number:
-                self._current = number, BlockEvaluator(self._assignments[number].plan, self.device)
-            computer = self._current[1]
-        plan, ((_, array), *_), _ = self._assignments[number]
-        for slab in plan.slabs(region):
-            pieces = [piece for _, piece in array.objects(slab)]
-            yield Slab(slab, computer.compute(slab, mine.lane, Reader(mine.lane), pieces))
-
-    def write(self, number: int, slabs: Iterable[Slab]) -> Receipt:
-        written: dict[str, Entry] = {}
-        for slab in slabs:
-            written |= self._write_slab(self._assignments[number], slab)
-        with (watch := self._threads.lane.watch).measure("read"):
+            if (current := self._current) is None or current[0] != number:
+                current = self._current = number, *self._written_array(self._assignments[number])
+        _, name, graph = current
+        keys = [(name, 0, *slab) for slab in self._assignments[number].plan.slabs(index)]
+        tasks, written = graph.cull(set(keys)), dict[str, Entry]()
+        for key in keys:
+            written |= tasks[key]().item()
+        with watch.measure("read"):
             pass  # each stage counts once, even where every position is off the grid
-        return Receipt(watch.collect(), written)
+        return watch.collect(), written
 
-    def _write_slab(self, assignment: Assignment, slab: Slab) -> dict[str, Entry]:
-        (_, targets, objects), (region, (outputs, missing)) = assignment, slab
-        origin = [part.start for part in region]
-        items = [(k, *x) for k, (_, array) in enumerate(targets) for x in array.objects(region)]
+    def _written_array(self, assignment: Assignment) -> tuple[str, Any]:
+        array = result_array(
+            assignment.plan, partial(self._evaluate, BlockEvaluator.of(assignment.plan))
+        )
+        written = array.map_blocks(
+            partial(self._write, assignment),
+            chunks=(1,) * array.ndim,
+            meta=np.empty((0,) * array.ndim, object),
+            name=f"write-{array.name}",
+        )
+        return written.name, optimize_blockwise(written.dask, keys=[written.name])
+
+    def _evaluate(self, evaluator: BlockEvaluator, region: Region) -> Array:
+        mine = self._thread
+        (values, mine.missing), mine.region = evaluator.evaluate(region, mine.context), region
+        return values
+
+    def _write(self, assignment: Assignment, values: Array) -> Array:
+        """Stores the slab that this thread has just evaluated, and gives its objects' entries."""
+        _, arrays, objects = assignment
+        region, missing = self._thread.region, self._thread.missing
+        items = [(k, *x) for k, array in enumerate(arrays) for x in array.objects(region)]
 
         def store(item: int) -> tuple[str, Entry]:
             k, key, piece = items[item]
-            casting, array = targets[k]
-            with self._writing(), naming_failures("write", array.name, piece):
-                within: Any = (k, *shifted(piece, origin), ...)
-                content = array.encode(casting.apply(outputs[within]))
-                objects.put(key, content)
-            return key, Entry.of(content, missing[item][:3])
+            with self._writing(), naming_failures("write", arrays[k].name, piece):
+                objects.put(key, content := arrays[k].encode(values[k, *within(piece, region)]))
+            return key, Entry.of(content, tuple(missing[item]))
 
-        nbytes = outputs[0].size * sum(array.dtype.itemsize for _, array in targets)
-        with self._threads.lane.watch.measure("write", nbytes):
-            return dict(objects.map(store, range(len(items))))
+        with self._thread.context.watch.measure("write", values.nbytes):
+            return np.full((1,) * values.ndim, dict(objects.map(store, range(len(items)))))
 
     def stop_writing(self) -> None:
         """No write starts after this, and those in flight get a moment to land."""
         with self._writes:
-            self._stopped = True
+            # The graph refers back to this, and would keep the input's files open.
+            self._stopped, self._current = True, None
             self._writes.wait_for(lambda: not self._writers, _SECONDS_TO_LAND)
 
     @contextmanager

@@ -4,133 +4,99 @@ Every loop on every device blends through `sample`, first axis first and with no
 multiply-add, so the choice of loop never changes a bit of the result.
 """
 
-from typing import NamedTuple
-
-from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers, Pointer
-from gpubatch.formulas.methods import Element
-from gpubatch.formulas.monotone import build_monotone
-from gpubatch.formulas.parameters import BAD_COLUMN, OFF_GRID
-
-
-class Blend(NamedTuple):
-    """All that a compiled `sample` is specialised by."""
-
-    element: Element
-    taps: tuple[int, ...]
-    skips: bool  # missing values, sharing their weight among the rest
-    monotone: bool = False
+from gpubatch.formulas import slots
+from gpubatch.formulas.conversion import build_decoding, build_load, build_put
+from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers
+from gpubatch.formulas.indexing import define, generate_loads, generate_pick
+from gpubatch.formulas.spec import Blend
 
 
 def build_sample(jit: Compiler, blend: Blend) -> Formula:
-    """`sample(words, at, steps, weights)`: the blend of the stencil whose corner is `words[at]`.
+    """`sample(values, at, steps, weights)`: the blend of the stencil whose corner is `at`.
 
     `steps` and `weights` have an entry for each of MAX_AXES. One more step leads to the other
     part of a complex value, and is 0 for a real one.
     """
-    Word = blend.element.word
-    if blend.monotone and blend.taps[0] > 2:
-        return build_monotone(jit, blend.taps[0], Word)
-
-    def load(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
-        return words[at]
-
+    if blend.own and blend.own.blend:
+        return blend.own.blend(jit, blend)
+    Word, load = blend.word, build_load(jit, blend)
     if not blend.skips:
-        return _build_chain(jit, jit(load), blend)
+        return _build_axes(jit, load, blend)
+    validity = build_validity(jit, blend)
 
-    validity = build_validity(jit, Word)
+    def load_valid(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
+        value = load(values, at, steps, weights)
+        return value if validity(values, at, steps, weights) > Word(0) else Word(0)
 
-    def load_valid(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
-        value = words[at]
-        return value if validity(words, at, steps, weights) > Word(0) else Word(0)
+    total, share = _build_axes(jit, jit(load_valid), blend), _build_axes(jit, validity, blend)
 
-    total, share = _build_chain(jit, jit(load_valid), blend), _build_chain(jit, validity, blend)
-
-    def renormalised(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
-        valid = share(words, at, steps, weights)
-        return (Word(0) if valid == Word(0) else total(words, at, steps, weights)) / valid
+    def renormalised(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
+        valid = share(values, at, steps, weights)
+        return (Word(0) if valid == Word(0) else total(values, at, steps, weights)) / valid
 
     return jit(renormalised)
 
 
-def build_validity(jit: Compiler, Word: Cast) -> Formula:
+def build_validity(jit: Compiler, blend: Blend) -> Formula:
     """A `sample` of one value that gives 0 if either of its parts is missing, and otherwise 1."""
+    Word, load = blend.word, build_load(jit, blend)
 
-    def is_valid(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
-        other = words[at + steps[MAX_AXES]]
-        return Word(1) if (words[at] == words[at]) & (other == other) else Word(0)
+    def is_valid(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
+        own = load(values, at, steps, weights)
+        other = load(values, at + steps[MAX_AXES], steps, weights)
+        return Word(1) if (own == own) & (other == other) else Word(0)
 
     return jit(is_valid)
 
 
 def build_fills(jit: Compiler, parts: int) -> tuple[Formula, Formula]:
-    """`fills_of(fills, part)` loads a word for each state, and `pick(those, state)` gives one."""
-
-    def fills_of(fills: Pointer, part: Number) -> Numbers:
-        return (
-            fills[part],
-            fills[parts + part],
-            fills[2 * parts + part],
-            fills[3 * parts + part],
-            fills[4 * parts + part],
-        )
-
-    def pick(fills: Numbers, state: Number) -> Number:
-        # Selects, because an index would keep this from vectorising, and from GPU registers.
-        fill = fills[0] if state == BAD_COLUMN else fills[1]
-        fill = fills[2] if state == OFF_GRID else fill
-        fill = fills[3] if state == OFF_GRID + 1 else fill
-        return fills[4] if state == OFF_GRID + 2 else fill
-
-    return jit(fills_of), jit(pick)
+    """`fills_of(constants, FILLS + part)`, and `pick(those, state - BAD_COLUMN)`."""
+    return jit(generate_loads(slots.STATES, parts)), jit(generate_pick(slots.STATES))
 
 
 def build_store(jit: Compiler, blend: Blend, Index: Cast, own: Formula | None = None) -> Formula:
-    """Writes one point of `members`: (how many, the output's step, the values' step).
+    """Writes one point of several members. `own` stands in for the blend's `sample`.
 
-    `own` stands in for the blend's `sample`.
+    `members` is how many there are, and the output's and the values' step between them. `stencil`
+    is its state, its corner, and the steps and weights of `sample`.
     """
-    parts = blend.element.parts
+    parts, put, decoding = blend.parts, build_put(jit, blend), build_decoding(jit, blend)
     sample, (fills_of, pick) = own or build_sample(jit, blend), build_fills(jit, parts)
 
-    def store(
-        out: Pointer,
-        target: Number,
-        values: Pointer,
-        corner: Number,
-        members: Numbers,
-        steps: Numbers,
-        weights: Numbers,
-        fills: Pointer,
-        state: Number,
-    ) -> None:
+    def store(out: Numbers, at: Number, words: Number, members: Numbers, stencil: Numbers) -> None:
+        count, out_step, value_step = members
+        state, corner, steps, weights = stencil
+        _words, constants, _lost = out
+        values = (words, decoding(constants, 0))
         if state < 0:
-            for member in range(members[0]):
+            for member in range(count):
                 for part in range(parts):
-                    out[target + member * members[1] + part] = pick(fills_of(fills, part), state)
+                    fill = pick(fills_of(constants, slots.FILLS + part), state - slots.BAD_COLUMN)
+                    put(out, at + member * out_step + part, fill)
         else:
-            for member in range(members[0]):
+            for member in range(count):
                 for part in range(parts):
                     around = (steps[0], steps[1], steps[2], Index(parts - 1 - 2 * part))
-                    blended = sample(values, corner + member * members[2] + part, around, weights)
-                    out[target + member * members[1] + part] = blended
+                    blended = sample(values, corner + member * value_step + part, around, weights)
+                    put(out, at + member * out_step + part, blended)
 
     return jit(store)
 
 
-def _build_chain(jit: Compiler, sample: Formula, blend: Blend) -> Formula:
+def _build_axes(jit: Compiler, sample: Formula, blend: Blend) -> Formula:
     for axis, count in enumerate(blend.taps):
         if count == 2:
-            sample = _build_two_taps(jit, sample, axis, blend.element.word)
+            sample = _build_two_taps(jit, sample, axis, blend.word)
         elif count > 2:
-            sample = _build_more_taps(jit, sample, axis, count, blend.element.word)
+            sample = _build_weighted_sum(jit, sample, axis, count, blend.word)
     return sample
 
 
 def _build_two_taps(jit: Compiler, inner: Formula, axis: int, Word: Cast) -> Formula:
-    def two_taps(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
+    def two_taps(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
         t = weights[axis][0]
-        a = inner(words, at, steps, weights)
-        b = inner(words, at + steps[axis], steps, weights)
+        a = inner(values, at, steps, weights)
+        b = inner(values, at + steps[axis], steps, weights)
         # Unlike a + t * (b - a), this keeps an infinity; the test of a == b keeps a constant.
         between = (Word(1) - t) * a + t * b
         between = a if (t == Word(0)) | (a == b) else between
@@ -139,23 +105,15 @@ def _build_two_taps(jit: Compiler, inner: Formula, axis: int, Word: Cast) -> For
     return jit(two_taps)
 
 
-def _build_more_taps(jit: Compiler, inner: Formula, axis: int, count: int, Word: Cast) -> Formula:
+def _build_weighted_sum(jit: Compiler, inner: Formula, axis: int, taps: int, Word: Cast) -> Formula:
     nothing = Word(-0.0)  # the one number whose addition changes no other, not even -0.0
-    has_fourth = count == 4
 
     def weigh(weight: Number, value: Number) -> Number:
         return nothing if weight == Word(0) else weight * value
 
-    term = jit(weigh)
-
-    def more_taps(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
-        w = weights[axis]
-        step = steps[axis]
-        total = term(w[0], inner(words, at, steps, weights))
-        total = total + term(w[1], inner(words, at + step, steps, weights))
-        total = total + term(w[2], inner(words, at + step + step, steps, weights))
-        if has_fourth:
-            total = total + term(w[3], inner(words, at + step + step + step, steps, weights))
-        return total
-
-    return jit(more_taps)
+    terms = (
+        f"weigh(weights[{axis}][{k}], inner(values, at + {k} * steps[{axis}], steps, weights))"
+        for k in range(taps)
+    )
+    signature, body = "weighted_sum(values, at, steps, weights)", [f"return {' + '.join(terms)}"]
+    return jit(define(signature, body, inner=inner, weigh=jit(weigh)))

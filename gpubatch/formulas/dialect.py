@@ -1,4 +1,4 @@
-"""Types of the Python subset that both Numba and CuPy compile.
+"""The subset of Python that every backend compiles.
 
 Code in the subset wraps every literal in its type, casts every mixed operation, indexes tuples
 only by constants, and uses no chained comparison, decorator, local array or library call.
@@ -6,6 +6,8 @@ only by constants, and uses no chained comparison, decorator, local array or lib
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
+
+import numpy as np
 
 Number: TypeAlias = Any  # a machine scalar
 Pointer: TypeAlias = Any  # indexed without bounds; a negative index reaches backwards
@@ -20,5 +22,21 @@ class Compiler(Protocol):
     """Makes a formula callable from others on one device, and has that device's mathematics."""
 
     floor: Formula
+    rint: Formula
+    where: Formula
 
     def __call__(self, function: Formula) -> Formula: ...
+
+
+class _Interpreter:
+    """Runs a formula uncompiled. One that chooses only with `where` takes whole arrays."""
+
+    floor: Formula = np.floor
+    rint: Formula = np.rint
+    where: Formula = staticmethod(np.where)
+
+    def __call__(self, function: Formula) -> Formula:
+        return function
+
+
+on_host = _Interpreter()

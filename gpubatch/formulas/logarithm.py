@@ -7,6 +7,18 @@ import numpy as np
 from gpubatch.formulas.dialect import Cast, Compiler, Formula, Number, Numbers
 
 
+def build_shrink(jit: Compiler, Real: Cast) -> Formula:
+    """A step in splitting a number into a fraction and an exponent, with no bit operations."""
+
+    def shrink(state: Numbers, least: Number, divisor: Number, bits: Number) -> Numbers:
+        y, exponent = state
+        is_over = y >= least
+        y = y * (Real(1) / divisor) if is_over else y
+        return y, (exponent + bits if is_over else exponent)
+
+    return jit(shrink)
+
+
 def build_log1p(jit: Compiler, Real: Cast) -> Formula:
     """`log(1 + r)`, to a few units in the last place. It is NaN where `r` is negative."""
     zero, one, two = map(Real, range(3))
@@ -16,12 +28,7 @@ def build_log1p(jit: Compiler, Real: Cast) -> Formula:
     # log y is 2 atanh(s), and s * s is at most 0.03, so each term of its series adds five bits.
     c = tuple(Real(2 / (2 * k + 1)) for k in range(11))
 
-    def divide_if_over(state: Numbers, least: Number, divisor: Number, bits: Number) -> Numbers:
-        y, exponent = state
-        is_over = y >= least
-        return (y * (one / divisor) if is_over else y), (exponent + bits if is_over else exponent)
-
-    shrink = jit(divide_if_over)
+    shrink = build_shrink(jit, Real)
 
     def log1p(r: Number) -> Number:
         state = (one + r, zero)

@@ -5,13 +5,15 @@ the cells before and after it (0 where there is none), and its place in the sten
 slopes are in units of the cell's own width.
 """
 
-from gpubatch.formulas.dialect import Cast, Compiler, Formula, Number, Numbers, Pointer
+from gpubatch.formulas.conversion import build_load
+from gpubatch.formulas.dialect import Compiler, Formula, Number, Numbers
+from gpubatch.formulas.spec import Blend
 
 
-def build_monotone(jit: Compiler, taps: int, Word: Cast) -> Formula:
+def build_monotone(jit: Compiler, blend: Blend) -> Formula:
     """A `sample` along one axis, with three or four taps."""
-    zero, one, two, three = map(Word, range(4))
-    has_fourth = taps == 4
+    zero, one, two, three = map(blend.word, range(4))
+    load, has_fourth = build_load(jit, blend), blend.taps[0] == 4
 
     def limit(value: Number, a: Number, b: Number) -> Number:
         """Keeps a NaN."""
@@ -32,15 +34,15 @@ def build_monotone(jit: Compiler, taps: int, Word: Cast) -> Formula:
 
     inner_slope, end_slope = jit(harmonic_mean), jit(one_sided)
 
-    def monotone(words: Pointer, at: Number, steps: Numbers, weights: Numbers) -> Number:
+    def monotone(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
         t, left, right, place = weights[0]
         step = steps[0]
-        v0 = words[at]
-        v1 = words[at + step]
-        v2 = words[at + step + step]
+        v0 = load(values, at, steps, weights)
+        v1 = load(values, at + step, steps, weights)
+        v2 = load(values, at + step + step, steps, weights)
         v3 = v2
         if has_fourth:
-            v3 = words[at + step + step + step]
+            v3 = load(values, at + step + step + step, steps, weights)
         a = v0 if place == zero else (v1 if place == one else v2)
         b = v1 if place == zero else (v2 if place == one else v3)
         own = b - a

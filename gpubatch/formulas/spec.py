@@ -1,33 +1,125 @@
-"""The part of an interpolation that decides which code runs."""
+"""All that compiled code is specialised by."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from gpubatch.arrays.regions import Shape
-from gpubatch.formulas.blend import Blend
-from gpubatch.formulas.methods import averages
-from gpubatch.formulas.parameters import StencilSpec
+from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Method:
+    """An entry of `methods.METHODS`."""
+
+    name: str
+    width: int | None  # how many nodes it reads along an axis; None for all that a cell overlaps
+    stencil: Callable[[Compiler, "StencilSpec", Cast], Formula] | None = None
+    blend: Callable[[Compiler, "Blend"], Formula] | None = None  # unless it is a weighted sum
+    min_nodes: int = 1
+    fallback: "Method | None" = None  # on an axis with fewer nodes
+    max_axes: int = MAX_AXES
+    can_skip: bool = True  # missing values
+
+    @property
+    def copies_bits(self) -> bool:
+        """Whether every output is one of the inputs."""
+        return self.width == 1
+
+    @property
+    def takes_cells(self) -> bool:
+        """Whether it works between cells, and not at points."""
+        return self.width is None
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Callable[[str], "Method"], tuple[str]]:
+        # Methods compare by identity, so a worker takes its own table's entry.
+        from gpubatch.formulas.methods import registered
+
+        return registered, (self.name,)
+
+
+class StencilSpec(NamedTuple):
+    """How positions are located along one axis."""
+
+    method: Method
+    taps: int
+    position: Cast  # as the positions are stored
+    coordinate: Cast  # as they are compared with nodes
+    weight: Cast
+    indexed: bool = False  # the nodes are 0..n-1, and are not stored
+    column: Cast = None  # as the nodes are stored, if each column has its own
+    periodic: bool = False
+    log: bool = False
+    extrapolates: bool = False
+    bounded: bool = False  # each column's nodes are followed by their first and second bounds
+    found: bool = False  # the header has the cell
+
+    @property
+    def weight_count(self) -> int:
+        """One tap needs no weight, and two need only that of the second."""
+        return (self.method.width or 0) if self.taps > 2 else max(0, self.taps - 1)
+
+    @property
+    def margin(self) -> int:
+        """How many nodes beyond each end of its cell a stencil may look at."""
+        return max(0, self.weight_count - 1) // 2
+
+    def on(self, size: int) -> "StencilSpec":
+        """The same on an axis of `size` nodes, which may be too few for the method."""
+        method, taps = self.method, min(self.taps, size)
+        while size < method.min_nodes and method.fallback:
+            method = method.fallback
+            taps = min(taps, method.width or taps)
+        return self._replace(method=method, taps=taps, extrapolates=self.extrapolates and taps > 1)
+
+
+class Storage(NamedTuple):
+    """How an array holds values that are computed in another form."""
+
+    word: Cast  # float16 is held in uint16, which every device has
+    half: bool
+    packed: bool
+    masked: bool  # some stored values mean missing
+    marker: int | None = None  # what an integer output stores for a missing value
+
+
+class Blend(NamedTuple):
+    """How stencils become stored outputs. A complex value is two words, so it needs no formulas."""
+
+    word: Cast
+    parts: int
+    taps: tuple[int, ...]
+    weight_count: int  # the most of any axis
+    skips: bool  # missing values, sharing their weight among the rest
+    own: Method | None = None  # one that has a blend of its own
+    source: Storage | None = None
+    target: Storage | None = None
+
+    @property
+    def source_word(self) -> Cast:
+        return self.source.word if self.source else self.word
+
+    @property
+    def target_word(self) -> Cast:
+        return self.target.word if self.target else self.word
 
 
 class KernelSpec(NamedTuple):
     blend: Blend
-    locators: tuple[StencilSpec, ...]
-    sizes: Shape  # of the whole axes
-
-    @property
-    def takes_numbers(self) -> bool:
-        """Whether the numbers of target cells stand in for positions."""
-        return averages(self.locators[0].method)
-
-    @property
-    def is_banded(self) -> bool:
-        """Whether its rulers are tables of overlaps."""
-        return self.takes_numbers and not self.locators[0].column
+    stencils: tuple[StencilSpec, ...]
+    sizes: tuple[int, ...]  # of the whole axes
 
     @property
     def units(self) -> list[int]:
         """The bytes of a word of the output, the values, each axis's positions and any columns."""
-        kinds = [locator.position for locator in self.locators]
-        kinds += [locator.column for locator in self.locators if locator.column]
-        return [self.blend.element.word_bytes] * 2 + [np.dtype(kind).itemsize for kind in kinds]
+        words = [self.blend.target_word, self.blend.source_word]
+        words += [x.position for x in self.stencils] + [x.column for x in self.stencils if x.column]
+        return list(map(bytes_of, words))
+
+
+def bytes_of(word: Cast) -> int:
+    return int(np.dtype(word).itemsize)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays.regions import DType
+from gpubatch.arrays import DType
 
 
 def decode_fill(stored: Any, dtype: DType) -> Any:

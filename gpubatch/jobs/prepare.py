@@ -1,11 +1,12 @@
 """Checks a job against its data and plans it, before any cluster works on it."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gpubatch
-from gpubatch.cf.casting import Casting
+from gpubatch.cf.casting import stored_as
 from gpubatch.cf.contents import Contents, resolve_contents
 from gpubatch.cf.conventions import describing_variables
 from gpubatch.cf.missing_value import with_marker
@@ -16,7 +17,6 @@ from gpubatch.config.loading import dump_job, settings_of
 from gpubatch.config.schema import Job, Stored
 from gpubatch.config.values import SAMPLE_PREFIX
 from gpubatch.errors import JobRefusedError
-from gpubatch.execution.checks import check_some_on_grid, share_off_grid
 from gpubatch.execution.plan import Plan, plan_fields
 from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.location import Location
@@ -24,6 +24,7 @@ from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import check_apart, record_at
 from gpubatch.io.outputs.identity import Identity
 from gpubatch.io.outputs.zarr_output import Header, OutputGroup
+from gpubatch.jobs.checks import check_some_on_grid, share_off_grid
 from gpubatch.jobs.report.page import check_report_path
 from gpubatch.planning.blocks import count_blocks
 from gpubatch.planning.workload import Limits
@@ -49,9 +50,9 @@ def output_location(job: Job) -> Location:
 
 def input_locations(job: Job) -> list[Location]:
     references = [x for axis in job.axes.values() for x in (axis.nodes, axis.to)]
-    places = [Location(job.input.path, job.input.storage_options)]
-    places += [Location(x.path, x.storage_options) for x in references if isinstance(x, Stored)]
-    return [location for location in places if not location.path.startswith(SAMPLE_PREFIX)]
+    locations = [Location(job.input.path, job.input.storage_options)]
+    locations += [Location(x.path, x.storage_options) for x in references if isinstance(x, Stored)]
+    return [location for location in locations if not location.path.startswith(SAMPLE_PREFIX)]
 
 
 def check_targets(job: Job, *, report: Path | None) -> None:
@@ -83,20 +84,20 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
             other, {x: selection[x] for x in selection if x in dims and other.coordinate(x)}
         )
 
-    return resolve_contents(job, source, open_beside, job.input.variables)
+    contents = resolve_contents(job, source, open_beside, job.input.variables)
+    return replace(contents, fields=[stored_as(x, job.output.dtype) for x in contents.fields])
+
+
+def output_attrs(job: Job, contents: Contents) -> dict[str, Any]:
+    settings = dump_job(job, shown=True, leaving={"cluster"})
+    return {**contents.attrs, "gpubatch_version": gpubatch.__version__, "gpubatch_job": settings}
 
 
 def _lay_out(job: Job, contents: Contents) -> OutputGroup:
-    provenance = {
-        "gpubatch_version": gpubatch.__version__,
-        "gpubatch_job": dump_job(job, shown=True, leaving={"cluster"}),
-    }
-    output = job.output
-    group = OutputGroup({**contents.attrs, **provenance}, output.zarr_format, output.compressor)
+    group = OutputGroup(output_attrs(job, contents), job.output.zarr_format, job.output.compressor)
     for plan in _plans_without_limits(job, contents):
         for field in plan.fields:
-            casting = Casting.of(field, output.dtype)
-            header = Header(field.name, field.dims, field.shape, casting.dtype, casting.attrs)
+            header = Header(field.name, field.dims, field.shape, field.encoding.stored, field.attrs)
             group.create(header, plan.chunks, plan.shards)
     for variable in contents.copied:
         group.copy(variable)
@@ -118,15 +119,15 @@ def _plans_without_limits(job: Job, contents: Contents) -> list[Plan]:
 def plan_job(job: Job, contents: Contents, resources: Resources) -> list[Plan]:
     threads = resources.workers * resources.threads
     plans = plan_fields(contents.fields, job.output, resources.limits, threads)
-    check_some_on_grid(plans[0])
+    check_some_on_grid(plans[0].field, plans[0])
     return plans
 
 
-def describe_variables(job: Job, plans: list[Plan]) -> dict[str, Any]:
+def describe_variables(plans: list[Plan]) -> dict[str, Any]:
     return {
         field.name: {
-            "method": field.method,
-            "dtype": str(dtype := Casting.of(field, job.output.dtype).dtype),
+            "method": " then ".join(dict.fromkeys(x.operator.method.name for x in field.steps)),
+            "dtype": str(field.encoding.stored),
             "dims": list(field.dims),
             "shape": list(field.shape),
             "chunks": list(plan.chunks),
@@ -135,7 +136,7 @@ def describe_variables(job: Job, plans: list[Plan]) -> dict[str, Any]:
             "block": list(plan.block),
             "blocks": plan.block_count,
             "input_bytes": field.values.nbytes,
-            "output_bytes": math.prod(field.shape) * dtype.itemsize,
+            "output_bytes": math.prod(field.shape) * field.encoding.stored.itemsize,
         }
         for plan in plans
         for field in plan.fields
@@ -154,7 +155,7 @@ def describe_plan(job: Job, resources: Resources) -> dict[str, Any]:
         "workers": resources.workers,
         "threads": resources.threads,
         "output": str(output_location(job)),
-        "variables": describe_variables(job, plans),
+        "variables": describe_variables(plans),
         "left_out": contents.left_out,
         "blocks": {"total": sum(plan.block_count for plan in plans)},
         "memory": {

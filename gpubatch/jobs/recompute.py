@@ -1,25 +1,28 @@
 """Recomputes patches of an output with the reference. It uses no plan, window or kernel."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpubatch import reference
-from gpubatch.arrays.regions import Shape
-from gpubatch.cf.fields import Field
+from gpubatch.arrays import Array, Shape
+from gpubatch.arrays.regions import regular_edges
+from gpubatch.cf.fields import Field, Step
 from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.cf.variable import Variable
-from gpubatch.formulas.methods import averages, copies_bits
+from gpubatch.execution.reading import region_of
 
-Array = NDArray[Any]
 Patch = dict[str, slice]  # by the output's dimension; one member of the batch
 
 _PATCH_POINTS = 256
 _VALUES_AT_ONCE = 2**20
+_RECOMPUTED_AT_ONCE = (
+    64  # values of an earlier step, each of which may take a call of the reference
+)
 _CACHED_BYTES = 256 * 2**20
 _ULPS = 256  # at the size of the values that an output is made of
 
@@ -29,15 +32,18 @@ def recompute_sample(
 ) -> tuple[int, list[str]]:
     """How many values were compared, and a line for each that differs."""
     compared, differences, chunks = 0, [], _Chunks(field.values)
+    for step, following in itertools.pairwise(field.steps):
+        chunks = _Chunks(following.values, step, chunks)
+    # Beside an infinity, a method that is not a weighted sum has no definition.
+    is_linear = not any(step.operator.method.blend for step in field.steps)
     for patch in _patches(field, samples, rng):
         actual = output.read(tuple(patch.values()))
-        expected, size = _expected(field, patch, chunks)
+        expected, size = _expected(field.steps[-1], patch, chunks)
         with np.errstate(invalid="ignore"):
             is_close = abs(actual - expected) <= _tolerance(field, output, size)
         is_same = is_close | (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        # Beside an infinity, the order of the sums decides between that and NaN, and pchip's
-        # slopes have no definition.
-        is_same |= np.isinf(size) & (~np.isfinite(actual) | (field.method == "pchip"))
+        # There the order of the sums decides between an infinity and NaN.
+        is_same |= np.isinf(size) & (~np.isfinite(actual) | (not is_linear))
         compared += actual.size
         for at in map(tuple, np.argwhere(~is_same)):
             where = [x.start + int(k) for x, k in zip(patch.values(), at, strict=True)]
@@ -45,49 +51,56 @@ def recompute_sample(
     return compared, differences
 
 
+def _patch_shape(step: Step, most_read: int) -> Shape:
+    """Each mean may be of a great many values, which the reference holds at once."""
+    new_dims = max(1, len(step.dims) - len(step.batch_dims))
+    reach = math.prod(max(1, table.reach) for table in step.operator.tables)
+    side = max(
+        1, min(round(_PATCH_POINTS ** (1 / new_dims)), int((most_read / reach) ** (1 / new_dims)))
+    )
+    return tuple(
+        min(n, 1 if x in step.batch_dims else side)
+        for x, n in zip(step.dims, step.shape, strict=True)
+    )
+
+
 def _patches(field: Field, count: int, rng: np.random.Generator) -> Iterator[Patch]:
     """The first and the last corner, and then anywhere."""
-    new_dims = len(field.dims) - len(field.batch_dims)
-    side = round(_PATCH_POINTS ** (1 / max(1, new_dims)))
-    # Each mean may be of a great many values, which the reference holds at once.
-    reach = math.prod(max(1, table.reach) for table in field.interpolation.tables)
-    side = max(1, min(side, int((_VALUES_AT_ONCE / reach) ** (1 / max(1, new_dims)))))
-    sizes = np.minimum([1 if dim in field.batch_dims else side for dim in field.dims], field.shape)
+    sizes = _patch_shape(
+        field.steps[-1], _RECOMPUTED_AT_ONCE if field.steps[1:] else _VALUES_AT_ONCE
+    )
     room = (np.array(field.shape) - sizes).astype(int)
     corners = [0 * room, room, *(rng.integers(room + 1) for _ in range(count))][:count]
     for corner in sorted({tuple(x.tolist()) for x in corners}) if all(field.shape) else ():
-        yield {
-            dim: slice(at, at + int(size))
-            for dim, at, size in zip(field.dims, corner, sizes, strict=True)
-        }
+        yield {dim: slice(at, at + n) for dim, at, n in zip(field.dims, corner, sizes, strict=True)}
 
 
-def _expected(field: Field, patch: Patch, chunks: "_Chunks") -> tuple[Array, Array]:
+def _expected(step: Step, patch: Patch, chunks: "_Chunks") -> tuple[Array, Array]:
     """The reference's values, and the size of the terms that each is the sum of."""
-    shape = tuple(x.stop - x.start for x in patch.values())
-    member = {dim: patch[dim] for dim in field.batch_dims}
-    given = [_read_aligned(x, patch, field.dims) for x in field.positions]
+    shape, method = tuple(x.stop - x.start for x in patch.values()), step.operator.method
+    member = {dim: patch[dim] for dim in step.batch_dims}
+    given = [_read_aligned(x, patch, step.dims) for x in step.targets]
     positions = [np.broadcast_to(x, shape).ravel() for x in given]
-    nodes = [axis.nodes for axis in field.axes]
+    nodes = [axis.nodes for axis in step.axes]
     rules: dict[str, Any] = {
-        "method": field.method,
-        "off_grid": [_as_computed(axis.rules.off_grid, field) for axis in field.axes],
-        "period": [axis.rules.period for axis in field.axes],
-        "scale": ["log" if axis.rules.log else "linear" for axis in field.axes],
-        "missing": "skip" if field.interpolation.recipe.blend.skips else "propagate",
+        "method": method.name,
+        "off_grid": [_as_computed(axis.rules.off_grid, step) for axis in step.axes],
+        "period": [axis.rules.period for axis in step.axes],
+        "scale": ["log" if axis.rules.log else "linear" for axis in step.axes],
+        "missing": "skip" if step.operator.spec.blend.skips else "propagate",
     }
 
     bounds, grid = None, positions
-    if averages(field.method):
-        bounds = [_bounds_of(field, axis, patch) for axis in range(len(nodes))]
+    if method.takes_cells:
+        bounds = [_bounds_of(step, axis, patch) for axis in range(len(nodes))]
         grid = list(np.ix_(*(x.ravel() for x in given)))
 
     def interpolate(values: Any) -> Array:
-        if not field.columns:
+        if not step.columns:
             return reference.interpolate(
                 values, grid, range(len(nodes)), nodes, bounds=bounds, **rules
             )
-        levels, sides = _column_of(field, member)
+        levels, sides = _column_of(step, member)
         stated = bounds and [bounds[0]._replace(source=sides)]
         column = values[(np.arange(values.shape[0]),)][None]
         return reference.interpolate(column, [grid[0][None]], [1], [levels], bounds=stated, **rules)
@@ -104,7 +117,7 @@ def _expected(field: Field, patch: Patch, chunks: "_Chunks") -> tuple[Array, Arr
 
 
 def _as_computed(off_grid: Any, field: Field) -> Any:
-    dtype = field.interpolation.dtype
+    dtype = field.operator.dtype
     return (
         off_grid
         if isinstance(off_grid, str) or dtype.kind not in "fc"
@@ -112,16 +125,16 @@ def _as_computed(off_grid: Any, field: Field) -> Any:
     )
 
 
-def _bounds_of(field: Field, axis: int, patch: Patch) -> reference.Bounds:
-    spec = field.interpolation.axes[axis]
+def _bounds_of(field: Step, axis: int, patch: Patch) -> reference.Bounds:
+    spec = field.operator.axes[axis]
     assert spec.cells is not None
-    centres, source, target, latitude, _ = spec.cells
+    centres, source, target, latitude = spec.cells
     target = reference.midpoints(centres, spec.rules.period) if target is None else target
-    along = [patch[dim] for dim, size in field.positions[axis].sizes.items() if size > 1]
+    along = [patch[dim] for dim, size in field.targets[axis].sizes.items() if size > 1]
     return reference.Bounds(source, target[along[0]] if along else target, latitude)
 
 
-def _column_of(field: Field, member: Patch) -> tuple[Array, Array | None]:
+def _column_of(field: Step, member: Patch) -> tuple[Array, Array | None]:
     """One column's nodes, and their bounds if it has any."""
     columns, dims = field.columns, field.values.dims
     assert columns is not None
@@ -137,9 +150,10 @@ def _column_of(field: Field, member: Patch) -> tuple[Array, Array | None]:
 
 
 def _tolerance(field: Field, output: Variable, size: Array) -> Any:
-    computed, stored = field.interpolation.dtype, output.data.dtype
+    computed, stored = field.operator.dtype, output.data.dtype
     size = np.where(np.isfinite(size), size, 0)
-    tolerance = size * (0 if copies_bits(field.method) else _ULPS * np.finfo(computed).eps)
+    blending = [x.operator.dtype for x in field.steps if not x.operator.method.copies_bits]
+    tolerance = size * _ULPS * sum(np.finfo(dtype).eps for dtype in blending)
     if stored == computed:
         return tolerance
     if stored.kind in "fc":
@@ -150,22 +164,33 @@ def _tolerance(field: Field, output: Variable, size: Array) -> Any:
 
 def _read_aligned(variable: Variable, patch: Patch, dims: tuple[str, ...]) -> Array:
     """Its part in a patch, with `dims`, of size 1 where it has none."""
-    sizes = variable.sizes.items()
-    part = variable.read(tuple(patch[x] if x in patch and n > 1 else slice(0, n) for x, n in sizes))
-    part = part.transpose([variable.dims.index(dim) for dim in dims if dim in variable.dims])
-    return np.expand_dims(part, [k for k, dim in enumerate(dims) if dim not in variable.dims])
+    return variable.lined_up(variable.read(region_of(variable, [*patch], (*patch.values(),))), dims)
 
 
 class _Chunks:
-    """A variable's decoded chunks, of which the latest are kept."""
+    """A variable's decoded chunks, and the sizes of their terms. The latest are kept.
 
-    def __init__(self, variable: Variable) -> None:
-        self.variable = variable
-        self.read = lru_cache(max(1, _CACHED_BYTES // (2 * variable.chunk_bytes)))(self._read)
+    One that a `step` computes from `earlier` chunks is recomputed, a patch at a time.
+    """
 
-    def _read(self, index: Shape) -> Array:
-        edges = zip(self.variable.edges, index, strict=True)
-        return self.variable.read(tuple(slice(int(x[k]), int(x[k + 1])) for x, k in edges))
+    def __init__(
+        self, variable: Variable, step: Step | None = None, earlier: "_Chunks | None" = None
+    ) -> None:
+        self.variable, self._step, self._earlier = variable, step, earlier
+        patch = _patch_shape(step, _RECOMPUTED_AT_ONCE) if step else None
+        self.edges = variable.edges if patch is None else regular_edges(variable.shape, patch)
+        nbytes = 16 * _PATCH_POINTS if step else 2 * variable.chunk_bytes
+        self.read = lru_cache(max(1, _CACHED_BYTES // nbytes))(self._read)
+
+    def _read(self, index: Shape) -> tuple[Array, Array]:
+        region = tuple(
+            slice(int(x[k]), int(x[k + 1])) for x, k in zip(self.edges, index, strict=True)
+        )
+        if self._step and self._earlier:
+            return _expected(
+                self._step, dict(zip(self._step.dims, region, strict=True)), self._earlier
+            )
+        return (values := self.variable.read(region)), values
 
 
 class _Member:
@@ -182,14 +207,17 @@ class _Member:
         full = [self._member[x].start if x in self._member else next(given) for x in variable.dims]
         shape = np.broadcast_shapes(*map(np.shape, full))
         at = np.stack([np.broadcast_to(x, shape).ravel() for x in full])
-        homes = np.stack(
-            [np.searchsorted(x, k, "right") - 1 for x, k in zip(variable.edges, at, strict=True)]
+        edges = self._chunks.edges
+        indices = np.stack(
+            [np.searchsorted(x, k, "right") - 1 for x, k in zip(edges, at, strict=True)]
         )
-        found = np.empty(math.prod(shape), self.dtype)
-        for home in np.unique(homes, axis=1).T:
-            there = (home == homes.T).all(1)
-            local = (k[there] - x[n] for k, x, n in zip(at, variable.edges, home, strict=True))
-            found[there] = self._chunks.read(tuple(home.tolist()))[tuple(local)]
-        self.largest = max(self.largest, abs(found[np.isfinite(found)]).max(initial=0))
-        self.has_infinity |= bool(np.isinf(found).any())
-        return (abs(found) * (-1) ** at.sum(0) if self._alternating else found).reshape(shape)
+        found, sizes = np.empty((2, math.prod(shape)), self.dtype)
+        for index in np.unique(indices, axis=1).T:
+            there = (index == indices.T).all(1)
+            local = tuple(k[there] - x[n] for k, x, n in zip(at, edges, index, strict=True))
+            found[there], sizes[there] = (
+                x[local] for x in self._chunks.read(tuple(index.tolist()))
+            )
+        self.largest = max(self.largest, abs(sizes[np.isfinite(sizes)]).max(initial=0))
+        self.has_infinity |= bool(np.isinf(sizes).any())
+        return np.reshape(abs(found) * (-1) ** at.sum(0) if self._alternating else found, shape)

@@ -6,20 +6,19 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from gpubatch.cf.casting import Casting
 from gpubatch.cluster.session import Observer, Session, open_cluster
 from gpubatch.config.schema import Job
 from gpubatch.errors import GpubatchError, JobFailedError
 from gpubatch.execution.admission import Needs
-from gpubatch.execution.checks import check_allowed
 from gpubatch.execution.remainder import remainder_of
 from gpubatch.execution.writing import Assignment
 from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.location import Location
 from gpubatch.io.objects import objects_at
-from gpubatch.io.outputs.destination import local_stand_in, occupying
+from gpubatch.io.outputs.destination import lease_and_scratch_dir, local_base_path
 from gpubatch.io.outputs.lease import Lease
 from gpubatch.io.outputs.store import OutputStore
+from gpubatch.jobs.checks import check_allowed
 from gpubatch.jobs.prepare import (
     Prepared,
     check_targets,
@@ -40,7 +39,7 @@ def run_job(
 ) -> dict[str, Any]:
     began, location = time.perf_counter(), output_location(job)
     check_targets(job, report=report)
-    with occupying(location) as (lease, scratch_dir):
+    with lease_and_scratch_dir(location) as (lease, scratch_dir):
         prepared = Prepared(job, JobInputs(None if lease.refusal else scratch_dir))
         store = OutputStore(objects_at(location), prepared.identity, overwrite=overwrite)
         if not store.was_finished:
@@ -75,7 +74,7 @@ def _count_missing(prepared: Prepared, store: OutputStore) -> dict[str, dict[str
 
 
 class _Run:
-    """Computes what a draft lacks."""
+    """Computes what an output lacks."""
 
     def __init__(self, job: Job, prepared: Prepared, store: OutputStore, lease: Lease) -> None:
         self._job, self._prepared, self._store, self._lease = job, prepared, store, lease
@@ -98,16 +97,16 @@ class _Run:
         self, cluster: ExitStack, scratch_dir: Path, observer: Observer
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         job, store, arrays = self._job, self._store, self._prepared.identity.group.arrays
-        beside = local_stand_in(store.objects.location)
+        beside = local_base_path(store.objects.location)
         backend = open_cluster(job, cluster, beside, observer)
         plans = plan_job(job, self._prepared.contents, backend.resources)
         for plan in plans:
             check_allowed(plan)
         left, reused = remainder_of(plans, arrays, store.done)
-        work = []
-        for plan, flags in left:
-            targets = [(Casting.of(x, job.output.dtype), arrays[x.name]) for x in plan.fields]
-            work.append((Assignment(plan, targets, store.objects), flags))
+        work = [
+            (Assignment(plan, [arrays[x.name] for x in plan.fields], store.objects), flags)
+            for plan, flags in left
+        ]
 
         seen = [
             *input_locations(job),
@@ -124,7 +123,7 @@ class _Run:
         computed = figures["progress"]["total"]
         return {
             "device": " and ".join(sorted(used)) or backend.resources.device,
-            "variables": describe_variables(job, plans),
+            "variables": describe_variables(plans),
             "blocks": {"total": computed + reused, "computed": computed, "reused": reused},
         }, figures
 

@@ -18,7 +18,7 @@ from gpubatch.config.schema import Job
 from gpubatch.errors import JobRefusedError
 from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.objects import objects_at
-from gpubatch.io.outputs.destination import local_stand_in, scratch_dir_of
+from gpubatch.io.outputs.destination import local_base_path, scratch_dir_of
 from gpubatch.io.outputs.lease import refuse_if_leased
 from gpubatch.io.outputs.store import OutputStore
 from gpubatch.jobs.prepare import Prepared, check_targets, output_location, plan_job
@@ -32,7 +32,7 @@ def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool)
         raise JobRefusedError(
             f"submit needs a queue: set cluster.kind to one of {', '.join(QUEUES)}, or use `run`"
         )
-    resources, output = queue_resources(job.cluster), local_stand_in(output_location(job))
+    resources, output = queue_resources(job.cluster), local_base_path(output_location(job))
     host, _, port = job.cluster.dashboard.rpartition(":")
     if port == "0" or "dashboard" not in job.cluster.model_fields_set:
         # The tunnel is printed before the driver starts, so its port should be one that is free.

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import zarr
 
-from gpubatch.cf.casting import Casting
 from gpubatch.cf.variable import Variable
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
@@ -52,14 +51,11 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
     if problems:
         return verdict(problems + edits, _REDO if edits else _REPAIR)
 
-    stored, rng = (
-        zarr.open_group(location.store(read_only=True), mode="r"),
-        np.random.default_rng(seed),
-    )
+    stored = zarr.open_group(location.store(read_only=True), mode="r")
+    rng = np.random.default_rng(seed)
     for field in prepared.contents.fields:
-        attrs = Casting.of(field, job.output.dtype).attrs
         try:
-            output = Variable(field.name, field.dims, stored[field.name], attrs)
+            output = Variable(field.name, field.dims, stored[field.name], field.attrs)
             compared, differences = recompute_sample(field, output, samples, rng)
         except Exception as error:  # each file system and codec has its own
             cause = Location(job.input.path, job.input.storage_options).describe(error)

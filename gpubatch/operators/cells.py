@@ -1,16 +1,16 @@
-"""The cells round an axis's nodes and positions, between which `conservative` averages."""
+"""The cells round an axis's nodes and positions."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpubatch.arrays.geometry import Geometry
-from gpubatch.arrays.regions import Shape
+from gpubatch.arrays import Array, DType
+from gpubatch.arrays.geometry import Arrangement
+from gpubatch.formulas.dialect import on_host
+from gpubatch.formulas.intervals import build_midpoints
+from gpubatch.formulas.spec import Method
 from gpubatch.operators.periods import unroll
 
-Array = NDArray[Any]
 POLE = 90
 
 
@@ -21,10 +21,13 @@ class Cells(NamedTuple):
     source: Array | None = None
     target: Array | None = None
     latitude: bool = False
-    bounded_columns: bool = False  # per-column nodes are followed by their first and second bounds
+
+    @property
+    def dtypes(self) -> list[DType]:
+        return [x.dtype for x in (self.centres, self.source, self.target) if x is not None]
 
     def counted_from(self, origin: Array) -> "Cells":
-        """For integers."""
+        """The same cells of integers, with `origin` as their zero."""
         source, target = (
             None if x is None else x.astype(np.int64) - origin for x in (self.source, self.target)
         )
@@ -32,14 +35,15 @@ class Cells(NamedTuple):
         return self._replace(centres=centres, source=source, target=target)
 
 
-def check_grid(geometry: Geometry, shapes: Sequence[Shape]) -> None:
-    """Raise unless positions of these shapes run along a new dimension each."""
+def check_grid(method: Method, layout: Arrangement) -> None:
+    """Raise unless positions run along a new dimension each."""
+    geometry, shapes, _ = layout
     along = [[dim for dim, size in enumerate(shape) if size != 1] for shape in shapes]
     dims = [dim for each in along for dim in each]
     in_batch = any(geometry.sources[dim] is not None for dim in dims)
     if in_batch or len(set(dims)) < len(dims) or max(map(len, along)) > 1:
         raise ValueError(
-            "conservative needs a grid: for each axis one list of positions, along a dimension of "
+            f"{method} needs a grid: for each axis one list of positions, along a dimension of "
             "its own and shared by the batch. For warps, scattered points and positions that vary "
             "over the batch, use linear."
         )
@@ -47,7 +51,7 @@ def check_grid(geometry: Geometry, shapes: Sequence[Shape]) -> None:
 
 def bounds_of(
     centres: Array, given: Array | None, period: float | None, latitude: bool, rounding: float
-) -> NDArray[np.float64]:
+) -> Array:
     """Each cell's low and high bound. On a circle, they lie in the same turn as its centre."""
     centres = centres.astype(np.float64)
     if given is not None:
@@ -55,7 +59,7 @@ def bounds_of(
     elif period is None or len(centres) < 2:
         bounds = _midpoints(centres)
     else:
-        line = unroll(centres, period, 4, rounding)
+        line = unroll(centres, period, 1, rounding)
         nodes = line.sign * line.rising
         own = np.arange(line.cycle) + line.is_closed  # a closed line has neighbours at both ends
         own = own[np.argsort((own + line.shift) % line.cycle)][np.arange(len(centres)) % line.cycle]
@@ -73,9 +77,9 @@ def _midpoints(centres: Array) -> Array:
         return np.empty((0, 2))
     if len(centres) == 1:
         raise ValueError("a lone cell has no width; give it as a variable that has CF bounds")
-    first, last = (centres[a] - (centres[b] - centres[a]) / 2 for a, b in ((0, 1), (-1, -2)))
-    edges = np.concatenate([[first], (centres[:-1] + centres[1:]) / 2, [last]])
-    return np.stack([edges[:-1], edges[1:]], 1)
+    at = np.arange(len(centres))
+    before, after = centres[np.maximum(at - 1, 0)], centres[np.minimum(at + 1, at[-1])]
+    return np.stack(build_midpoints(on_host)(before, centres, after, (at == 0, at == at[-1])), 1)
 
 
 def _stated(centres: Array, bounds: Array, period: float | None, rounding: float) -> Array:

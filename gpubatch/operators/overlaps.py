@@ -2,31 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpubatch.formulas.parameters import BAND_COUNT, BAND_FIRST, BAND_SIZE, ROUNDING_SHARE_OF_CELL
+from gpubatch.arrays import Array
+from gpubatch.formulas.dialect import on_host
+from gpubatch.formulas.intervals import build_overlap, is_nearer_behind
+from gpubatch.formulas.slots import BAND_COUNT, BAND_FIRST, BAND_SIZE
+from gpubatch.formulas.spec import StencilSpec
+from gpubatch.operators.axis_table import AxisTable
 from gpubatch.operators.cells import POLE, Cells, bounds_of, whole_turns
 from gpubatch.operators.periods import one_turn, unroll
 
-Array = NDArray[Any]
 
-
-class Overlaps(NamedTuple):
-    """Its source cell `k` is the stored cell `(k + shift) % cycle`."""
-
-    table: NDArray[np.float64]  # a band for each target cell, then the weights
-    size: int
-    shift: int
-    cycle: int
-    widest: int
-
-
-def spans(table: Array, numbers: Array) -> tuple[Array, Array]:
+def bands_of(table: AxisTable, numbers: Array) -> tuple[Array, Array]:
     """The first source cell of each of these target cells, or its state; and how many follow."""
-    firsts, counts = (table[BAND_SIZE * numbers + item] for item in (BAND_FIRST, BAND_COUNT))
+    firsts, counts = (table.parameters[BAND_SIZE * numbers + k] for k in (BAND_FIRST, BAND_COUNT))
     return firsts.astype(np.int64), counts.astype(np.int64)
 
 
@@ -41,8 +33,8 @@ def target_bounds(cells: Cells, period: float | None, rounding: float) -> Array:
 
 
 def tabulate(
-    nodes: Array, cells: Cells, period: float | None, rounding: float, state: int | None
-) -> Overlaps:
+    spec: StencilSpec, nodes: Array, cells: Cells, period: Any, rounding: float, state: int | None
+) -> AxisTable:
     """An uncovered cell gets `state`, or with None, the nearest source cell."""
     targets = target_bounds(cells, period, rounding)
     with _naming("nodes"):
@@ -67,15 +59,15 @@ def tabulate(
 
     size = len(sources)
     if period is not None:
-        # Of the turns laid out, only the stretch that is read stays.
+        # Of the turns laid out, only the part that is read stays.
         start = int(firsts[served].min()) if served.size else 0
         size = int((firsts + counts)[served].max(initial=start + 1)) - start
         firsts, shift = firsts - start, (shift + start) % cycle
     bands = np.zeros((len(targets), BAND_SIZE))
     bands[:, BAND_FIRST] = state or 0
     bands[served] = np.stack([firsts, counts, starts + bands.size], 1)[served]
-    table = np.concatenate([bands.ravel(), weights, [1]])
-    return Overlaps(table, size, shift, cycle, int(counts.max(initial=1)))
+    parameters = np.concatenate([bands.ravel(), weights, [1]])
+    return AxisTable(spec, size, parameters, shift, cycle, int(counts.max(initial=1)))
 
 
 @contextmanager
@@ -83,7 +75,7 @@ def _naming(what: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"conservative cannot make cells of the {what}: {error}") from None
+        raise ValueError(f"cannot make cells of the {what}: {error}") from None
 
 
 def _line_up(
@@ -97,12 +89,10 @@ def _line_up(
         sign, shift, cycle = 1 if nodes[-1] >= nodes[0] else -1, 0, len(nodes)
         sources = np.sort(sign * bounds, axis=1)
     else:
-        rising, sign, shift, cycle, _, _ = unroll(nodes, period, 1, rounding)
+        rising, sign, shift, cycle, _, _ = unroll(nodes, period, 0, rounding)
         if cycle < len(nodes):  # the last node repeats the first, and may hold half its cell
-            both = [
-                bounds[0],
-                bounds[-1] - whole_turns(nodes[-1] - nodes[:1].astype(float), period),
-            ]
+            turns = whole_turns(nodes[-1] - nodes[:1].astype(float), period)
+            both = [bounds[0], bounds[-1] - turns]
             bounds[0] = np.min(both), np.max(both)
         stored = (np.arange(cycle) + shift) % cycle
         turn = np.sort(sign * bounds[stored], axis=1)
@@ -116,11 +106,7 @@ def _line_up(
 
 
 def _measure(sources: Array, targets: Array, rounding: float, latitude: bool) -> Array:
-    """A sliver that is only rounding has no weight, or it would spread a missing value."""
-    low, high = np.maximum(sources[:, 0], targets[:, 0]), np.minimum(sources[:, 1], targets[:, 1])
-    narrower = np.minimum(sources[:, 1] - sources[:, 0], targets[:, 1] - targets[:, 0])
-    lengths = high - low
-    lengths[lengths <= np.minimum(rounding, ROUNDING_SHARE_OF_CELL * narrower)] = 0
+    low, high, lengths = build_overlap(on_host)(sources.T, targets.T, rounding)
     if latitude:
         # Half of sin(high) - sin(low), in a form that does not cancel near the poles.
         return np.asarray(np.cos(np.radians(low + high) / 2) * np.sin(np.radians(lengths) / 2))
@@ -131,4 +117,4 @@ def _nearest(sources: Array, middles: Array, sign: int) -> Array:
     after = np.minimum(np.searchsorted(sources[:, 1], middles, "right"), len(sources) - 1)
     before = np.maximum(after - 1, 0)
     back, onward = middles - sources[before, 1], sources[after, 0] - middles
-    return np.where((back < onward) | ((back == onward) & (sign < 0)), before, after)
+    return np.where(is_nearer_behind(back, onward, sign), before, after)

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gpubatch.arrays import Array
 
 REGIONAL_GAP = 1.5  # times the next widest
 
@@ -11,7 +12,7 @@ REGIONAL_GAP = 1.5  # times the next widest
 class Line(NamedTuple):
     """Its node `k` is the stored node `(k + shift) % cycle`."""
 
-    rising: NDArray[np.float64]  # times `sign`
+    rising: Array  # times `sign`
     sign: int
     shift: int
     cycle: int
@@ -19,7 +20,8 @@ class Line(NamedTuple):
     is_closed: bool
 
 
-def unroll(nodes: NDArray[Any], period: float, taps: int, rounding: float) -> Line:
+def unroll(nodes: Array, period: float, margin: int, rounding: float) -> Line:
+    """A closed line goes on for `margin` more nodes at each end, for stencils at the seam."""
     given = nodes.astype(np.float64)
     if not np.isfinite(given).all():
         raise ValueError("nodes must be finite")
@@ -30,8 +32,7 @@ def unroll(nodes: NDArray[Any], period: float, taps: int, rounding: float) -> Li
     widest = int(gaps.argmax())
     is_closed = cycle > 1 and gaps[widest] <= REGIONAL_GAP * np.delete(gaps, widest).max()
     if is_closed:
-        # Stencils at the seam reach round it.
-        order = np.arange(-1, cycle + 2) if taps > 2 else np.arange(cycle + 1)
+        order = np.arange(-margin, cycle + 1 + margin)
     else:
         order = np.arange(cycle) + (widest + 1) % cycle
     line = rising[order % cycle] + period * (order // cycle)
@@ -39,7 +40,7 @@ def unroll(nodes: NDArray[Any], period: float, taps: int, rounding: float) -> Li
     return Line(line, sign, int(order[0]), cycle, float(base), bool(is_closed))
 
 
-def one_turn(nodes: NDArray[np.float64], period: float, rounding: float) -> tuple[int, Any]:
+def one_turn(nodes: Array, period: float, rounding: float) -> tuple[int, Any]:
     """The direction in which the nodes go round at most once, and the nodes without their jump."""
     # Two nodes go round either way; the way that needs no jump is tried first.
     for sign in (1, -1) if nodes[-1] >= nodes[0] else (-1, 1):

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from gpubatch.arrays.regions import Region, Shape
+from gpubatch.arrays import Region, Shape
 from gpubatch.planning.workload import Limits, Workload
 
 MIN_CHUNK_BYTES = 4 * 2**20
@@ -40,7 +40,7 @@ def choose_chunks(work: Workload, requested: Mapping[int, int]) -> Shape:
         return writable(piece) and work.window_bytes(piece) <= MAX_CHUNK_INPUT_BYTES
 
     ones = (1,) * len(whole)
-    chunks = _shrink(_shrink(chunks, ones, reads_less, modest), ones, free, writable)
+    chunks = shrink(shrink(chunks, ones, reads_less, modest), ones, free, writable)
     return _grow(chunks, whole, free, lambda x: work.output_bytes(x) >= MIN_CHUNK_BYTES, modest)
 
 
@@ -78,9 +78,7 @@ def choose_slab(work: Workload, unit: Shape, limits: Limits, threads: int) -> Sh
     def is_enough(slab: Shape) -> bool:
         return work.moved_bytes(slab) >= MIN_SLAB_BYTES
 
-    return _grow(
-        _shrink(covering, unit, work.order, allowed), whole, work.order, is_enough, allowed
-    )
+    return _grow(shrink(covering, unit, work.order, allowed), whole, work.order, is_enough, allowed)
 
 
 def choose_block(work: Workload, slab: Shape, threads: int) -> Shape:
@@ -130,7 +128,7 @@ def _resized(piece: Shape, dim: int, size: int) -> Shape:
     return (*piece[:dim], size, *piece[dim + 1 :])
 
 
-def _shrink(piece: Shape, unit: Shape, dims: Sequence[int], fits: Callable[[Shape], bool]) -> Shape:
+def shrink(piece: Shape, unit: Shape, dims: Sequence[int], fits: Callable[[Shape], bool]) -> Shape:
     """Cut down outer dimensions first, in whole units, and evenly where a small factor allows."""
     for dim in dims:
         while piece[dim] > unit[dim] and not fits(piece):

@@ -3,9 +3,13 @@
 import math
 from typing import NamedTuple
 
-from gpubatch.arrays.regions import Shape
+from gpubatch.arrays import Shape
 
 READ_GROUP_BYTES = 16 * 2**20  # of stored chunks that are decoded together
+MOST_COPIED_BYTES = (
+    256 * 2**20
+)  # of a caller's array at once, where a kernel cannot read it in place
+COPIES_OF_EXTRAS = 4  # stored, decoded, in order, and the codec's
 
 
 class Limits(NamedTuple):
@@ -21,19 +25,26 @@ class Extra(NamedTuple):
     dims: tuple[int, ...]  # of the output, that they vary over
     nbytes: int  # for each element over those
 
+    @classmethod
+    def over(cls, shape: Shape, nbytes: int) -> "Extra":
+        return cls(tuple(dim for dim, size in enumerate(shape) if size > 1), nbytes)
+
 
 class Workload(NamedTuple):
-    """The sizes of variables that are interpolated together. Tuples follow the output."""
+    """The sizes of variables that are interpolated together. Tuples follow the output.
+
+    Values count at the size in which they are computed, which no stored type exceeds.
+    """
 
     shape: Shape
     itemsize: int
     natural: Shape  # the piece of the output that one stored chunk of the input gives
-    batch: tuple[int, ...]
+    batch: tuple[int, ...]  # in the order in which they are cut
     scaling: tuple[int, ...]  # new dimensions along which less output reads less input
     member_bytes: int  # of one variable's values, for one member of the batch
     expected_bytes: int  # how many of those the whole output is expected to need at once
     stencil_bytes: int  # and the fewest that will do
-    stored_chunk_bytes: int
+    stored_chunk_bytes: int = 0
     extras: tuple[Extra, ...] = ()
     variables: int = 1
     cast_itemsize: int = 0  # of the temporaries that `output.dtype` needs

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from gpubatch.arrays import Array
 from gpubatch.arrays.geometry import Arrangement, arrange
-from gpubatch.reference.grids import Array
 from gpubatch.reference.means import Bounds, axis_shares, mean, midpoints
 from gpubatch.reference.pchip import pchip
 from gpubatch.reference.taps import Taps, axis_taps

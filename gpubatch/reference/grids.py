@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from gpubatch.arrays import Array
+
 ALWAYS_ON = ("clamp", "extrapolate")
 
 

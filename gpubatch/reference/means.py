@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpubatch.reference.grids import ALWAYS_ON, Array, round_the_circle, rounding_of
+from gpubatch.arrays import Array
+from gpubatch.reference.grids import ALWAYS_ON, round_the_circle, rounding_of
 
 _PAIRS_AT_ONCE = 2**20
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpubatch.reference.grids import Array
+from gpubatch.arrays import Array
 from gpubatch.reference.taps import Taps
 
 

@@ -16,6 +16,7 @@ from tests.helpers import assert_same_bits
 RAMP = np.arange(24.0).reshape(2, 3, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("positions", "options", "shape"),
     [
@@ -43,6 +44,7 @@ def test_other_shapes_are_refused_and_shown(approx, positions):
     assert str(positions[0]) in str(refusal.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "blended"),
     [
@@ -114,6 +116,7 @@ def test_a_dask_array_is_not_silently_loaded():
         gpubatch.approx1(np.zeros(4), da.zeros(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [2, 3, None])
 @pytest.mark.parametrize("members", [1, 3, 40])
 def test_threads_give_the_same_bits(rng, monkeypatch, threads, members):
@@ -158,6 +161,7 @@ call(), atexit.register(call)
     assert result.stdout.split() == [f"{2**19}.0"] * 2, result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [

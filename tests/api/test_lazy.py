@@ -13,6 +13,7 @@ def never(*arguments, **options):
     raise AssertionError("something was computed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lazy_positions", [False, True])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_dask_arrays_give_what_numpy_arrays_do(rng, layout, lazy_positions):
@@ -31,12 +32,14 @@ def test_dask_arrays_give_what_numpy_arrays_do(rng, layout, lazy_positions):
     assert_same_bits(lazy.compute(), approx(values, *positions, **where))
 
 
+@pytest.mark.slow
 def test_lazy_columns(rng):
     values, nodes = rng.random((4, 6, 5)), np.cumsum(rng.random((1, 6, 5)), 1)
     lazy = gpubatch.approx1(da.from_array(values, 2), [1, 2], axis=1, nodes=da.from_array(nodes, 3))
     assert_same_bits(lazy.compute(), gpubatch.approx1(values, [1, 2], axis=1, nodes=nodes))
 
 
+@pytest.mark.slow
 def test_the_graph_grows_with_the_outputs_chunks(rng):
     field, y = da.random.default_rng(0).random((2000, 2000), chunks=200), np.linspace(0, 1999, 3000)
     lazy = gpubatch.approx2(field, y[:, None], y[None])
@@ -47,6 +50,7 @@ def test_the_graph_grows_with_the_outputs_chunks(rng):
     assert_same_bits(lazy.compute(), gpubatch.approx2(field.compute(), y[:, None], y[None]))
 
 
+@pytest.mark.slow
 def test_interp_is_lazy_and_returns_what_run_writes(tmp_path):
     with dask.config.set(scheduler=never):
         lazy = gpubatch.interp(climate().chunk(time=2, lat=3), REGRID, method="cubic")
@@ -73,6 +77,7 @@ def test_interp_takes_arrays_for_names():
         xr.testing.assert_allclose(result, source.interp(target), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_interp_runs_on_a_cluster_of_processes():
     lazy = gpubatch.interp(climate().chunk(time=2), REGRID)
     with local_client(workers=2) as client:

@@ -97,6 +97,7 @@ def layered(rng):
 LAYERS = {"k": {"from": "z", "to": "depth"}}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_bounded_columns_agree_with_xgcm(rng):
     source, edges, cells = layered(rng)
@@ -232,7 +233,7 @@ def test_a_job_mixes_methods_and_writes_what_interp_gives(tmp_path):
     assert "cells" not in written.t.encoding.get("coordinates", "")
 
     # Any box can be recomputed from the cells of its own positions.
-    specs = read_contents(load_job(job), JobInputs()).fields[0].interpolation.axes
+    specs = read_contents(load_job(job), JobInputs()).fields[0].operator.axes
     bounds = [
         reference.Bounds(x.cells.source, cells[1:], x.cells.latitude)
         for x, cells in zip(specs, (written.cells.values, written.lon_bnds.values), strict=True)

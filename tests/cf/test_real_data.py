@@ -11,6 +11,8 @@ import gpubatch
 from gpubatch.errors import JobFailedError, JobRefusedError
 from tests.helpers import assert_to_rounding, climate, interpolated, job_for, load, save
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["run", "interp", "lazy"])
 def through(request, tmp_path_factory):

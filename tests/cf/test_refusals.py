@@ -12,7 +12,6 @@ from tests.helpers import climate, interpolated, job_for, save
 def source(tmp_path_factory):
     dataset = climate().assign(
         tilted=(("lat", "lon"), np.ones((7, 9))),
-        columns=(("time", "lat"), np.ones((6, 7))),
         radians=("site", [0.1, 0.2], {"units": "radians"}),
         three=("lon", np.arange(9.0)),
         name=("site", ["a", "b"]),
@@ -28,8 +27,7 @@ ANY = {"to": [20]}
     [
         ({"axes": {"latt": ANY}}, "no dimension 'latt'. Did you mean 'lat'"),
         ({"axes": {"tilted": ANY}}, "curvilinear"),
-        ({"axes": {"lat": {"from": "tilted", **ANY}, "lon": ANY}}, "curvilinear"),
-        ({"axes": {"lat": {"from": "columns", **ANY}, "lon": ANY}}, "only one interpolated axis"),
+        ({"axes": {dim: {"from": "tilted", **ANY} for dim in ("lat", "lon")}}, "curvilinear"),
         ({"axes": {"lat": {"from": "three", **ANY}}}, "runs along"),
         ({"axes": {"lat": {"from": [1, 2], **ANY}}}, "length, 7"),
         ({"axes": {"lat": {"from": [1, 2, 3, 3, 4, 5, 6], **ANY}}}, "strictly"),

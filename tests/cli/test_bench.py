@@ -13,6 +13,8 @@ from gpubatch.bench.running import select_cases
 from tests.cli.test_run import invoke
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 SMALL = "4x30x40:50x60"
 
 
@@ -86,20 +88,20 @@ def test_bad_batch_files_are_refused(tmp_path, line, message):
 
 
 def test_a_wrong_kernel_fails(monkeypatch):
-    right = CpuKernel.__call__
+    right = CpuKernel.launch
 
     def wrong(self, call, threads):
         right(self, call, threads)
         call.out[2, 3, :7] *= 1 + 1e-5
 
-    monkeypatch.setattr(CpuKernel, "__call__", wrong)
+    monkeypatch.setattr(CpuKernel, "launch", wrong)
     (case,) = bench(SMALL, status=1)["cases"]
     assert (case["verdict"], case["wrong"], case["total"]) == ("failed", 7, 12000)
     assert "out[2, 3, 0] is" in invoke("bench", SMALL, "-v2").stdout
 
 
 def test_a_kernel_that_writes_nothing_fails_even_off_the_grid(monkeypatch):
-    monkeypatch.setattr(CpuKernel, "__call__", lambda *arguments: None)
+    monkeypatch.setattr(CpuKernel, "launch", lambda *arguments: None)
     assert [case["wrong"] for case in bench(SMALL, "--outside=0,1", status=1)["cases"]] == [
         12000
     ] * 2

@@ -53,6 +53,7 @@ def plans():
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "axes"),
     {
@@ -76,6 +77,7 @@ def test_real_files_get_jobs_that_stay_on_the_grid(name, axes):
     assert set(shares) == {0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hybrid_height", "SOI_Darwin"])
 def test_jobs_for_real_files_run(name):
     (variable,) = init(SAMPLES / f"{name}.nc")["variables"]
@@ -164,6 +166,7 @@ def test_an_ambiguous_zero_is_pointed_out():
     assert result_of().n.values.tolist() == np.arange(0, 4.5, 0.5).tolist()
 
 
+@pytest.mark.slow
 def test_pressure_levels_leave_out_a_mask_that_cannot_be_missing():
     terms = {"standard_name": "atmosphere_sigma_coordinate", "formula_terms": "sigma: s ps: ps"}
     data = xr.Dataset(

@@ -37,7 +37,7 @@ from tests.helpers import (
     skip_without_tool,
 )
 
-pytestmark = pytest.mark.xdist_group("compose")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compose")]
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 

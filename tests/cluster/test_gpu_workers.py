@@ -15,6 +15,8 @@ from tests.helpers import (
     write_job,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path, cupy_module):

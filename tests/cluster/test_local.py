@@ -32,6 +32,7 @@ def test_the_embedded_cluster_opens_only_loopback_pages():
     assert listeners() == before
 
 
+@pytest.mark.slow
 def test_worker_processes_are_on_loopback_behind_tls(monkeypatch):
     # A nanny that another test started leaves this in the environment of its own process.
     monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)

@@ -17,6 +17,8 @@ from gpubatch.errors import JobRefusedError
 from tests.cli.test_run import invoke
 from tests.helpers import ROOT, job_for, write_job
 
+pytestmark = pytest.mark.slow
+
 snapshot = partial(dump_job, shown=False)
 
 KEYS = {

@@ -26,7 +26,7 @@ from tests.helpers import (
     write_job,
 )
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 VALUES = np.random.default_rng(2).random((400, 8, 9), np.float32)
 POSITIONS = [0.5, 3.25, 7.5]

@@ -13,13 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpubatch
-from gpubatch.backends.contract import CpuDevice
+from gpubatch.backends.registry import open_backend
 from gpubatch.cf.contents import resolve_contents
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import load_job
 from gpubatch.execution.evaluator import BlockEvaluator
 from gpubatch.execution.plan import plan_fields
-from gpubatch.execution.reading import Reader
 from gpubatch.io.objects import Files
 from gpubatch.planning import blocks
 from gpubatch.planning.workload import Limits
@@ -49,13 +48,11 @@ def by_blocks(variables, job, window_nodes, device):
     (plan,) = plan_fields(fields, job.output, Limits(2**30), 1000)
     window = window_nodes * plan.work.members(plan.slab) * plan.work.itemsize
     plan = replace(plan, window=window, block=plan.slab)
-    computer, lane = BlockEvaluator(plan, device), device.new_lane()
+    evaluator, context = BlockEvaluator.of(plan), device.new_context()
     out, missing = np.full((2, *plan.field.shape), 7, np.float32), 0
     for index in plan.indices():
-        out[:, *plan.region(index)], counts = computer.compute(
-            plan.region(index), lane, Reader(lane)
-        )
-        missing += np.array(counts)
+        out[:, *plan.region(index)], counts = evaluator.evaluate(plan.region(index), context)
+        missing += np.array(counts).reshape(2, -1, 3).sum(1)
     return out, missing
 
 
@@ -111,21 +108,22 @@ def check_any_cut(data, device):
     assert counts.sum() == np.isnan(whole).sum()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.data())
 def test_any_cut_gives_the_same_bits(data):
-    check_any_cut(data, CpuDevice())
+    check_any_cut(data, open_backend("cpu"))
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @settings(max_examples=12)
 @given(data=st.data())
 def test_any_cut_gives_the_same_bits_on_a_gpu(cupy, data):
-    from gpubatch.backends.cuda.cuda_backend import CudaDevice
-
-    check_any_cut(data, CudaDevice())
+    check_any_cut(data, open_backend("cuda"))
 
 
+@pytest.mark.slow
 def test_memory_limits_and_worker_counts_give_the_same_bits(tmp_path, rng):
     image, positions = rng.random((2, 300, 300), np.float32), rng.uniform(0, 299, (2, 40, 40))
     source = xr.Dataset(
@@ -226,6 +224,7 @@ print(1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read in Linux's units")
 def test_the_peak_is_under_the_projection_with_a_member_larger_than_memory(tmp_path, rng):
     tile, side = rng.random((1000, 1000), np.float32), 18000  # 1.3 GB

@@ -9,14 +9,16 @@ from hypothesis import strategies as st
 
 import gpubatch
 from gpubatch import reference
-from gpubatch.backends.contract import CpuDevice
+from gpubatch.backends.registry import open_backend
 from gpubatch.cf.contents import resolve_contents
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import load_job
 from gpubatch.execution.plan import workload_of
-from gpubatch.execution.reading import Reader
+from gpubatch.operators.windows import Window
 from tests.execution.test_any_cut import by_blocks
 from tests.helpers import assert_same_bits, assert_to_rounding, interpolated, save
+
+pytestmark = pytest.mark.slow
 
 SHAPE = {"t": 3, "y": 17, "x": 24, "b": 9}
 
@@ -73,34 +75,27 @@ def check_any_cut(data, device):
 @settings(max_examples=25)
 @given(st.data())
 def test_any_cut_gives_the_same_bits(data):
-    check_any_cut(data, CpuDevice())
+    check_any_cut(data, open_backend("cpu"))
 
 
 @pytest.mark.gpu
 @settings(max_examples=6)
 @given(st.data())
 def test_any_cut_gives_the_same_bits_on_a_gpu(cupy, data):
-    from gpubatch.backends.cuda.cuda_backend import CudaDevice
-
-    check_any_cut(data, CudaDevice())
+    check_any_cut(data, open_backend("cuda"))
 
 
 @pytest.fixture
 def windows(monkeypatch):
-    seen, read = [], Reader.values
-
-    def values(self, fields, region, window):
-        seen.append(window)
-        return read(self, fields, region, window)
-
-    monkeypatch.setattr(Reader, "values", values)
+    seen, fill = [], Window.fill
+    monkeypatch.setattr(Window, "fill", lambda self, *rest: seen.append(self) or fill(self, *rest))
     return seen
 
 
 def test_a_block_reads_only_the_cells_under_it(rng, windows):
     variables = stored_as(rng.random((2, *SHAPE.values()), np.float32), (3, 4, 4, 9))
     axes = {"y": {"to": [4.5, 6.5]}, "x": {"to": [-1.5, 0.5], "period": 24}}
-    by_blocks(variables, job_of(axes, {"t": 3, "b": 9}), 10**6, CpuDevice())
+    by_blocks(variables, job_of(axes, {"t": 3, "b": 9}), 10**6, open_backend("cpu"))
     assert [x.shape for x in windows] == [(4, 4)]
     read = {(y.stored.start, x.stored.start, x.stored.stop) for y, x in windows[0].reads}
     assert read == {(4, 22, 24), (4, 0, 2)}
@@ -109,7 +104,7 @@ def test_a_block_reads_only_the_cells_under_it(rng, windows):
 def test_windows_stay_within_their_limit_and_the_plan_allows_for_a_whole_cell(rng, windows):
     variables = stored_as(rng.random((2, *SHAPE.values()), np.float32), (3, 4, 4, 9))
     job = job_of({"y": {"to": [2, 7, 12]}, "x": {"to": [2.5, 8.5, 14.5]}}, dict(SHAPE))
-    by_blocks(variables, job, 60, CpuDevice())
+    by_blocks(variables, job, 60, open_backend("cpu"))
     assert max(np.prod(x.shape) for x in windows) <= 60
     field = resolve_contents(job, Dataset(variables), None).fields[0]
     assert workload_of(field).stencil_bytes == 4 * 5 * 6

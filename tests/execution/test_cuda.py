@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import gpubatch
+from gpubatch.backends.registry import open_backend
 from gpubatch.errors import JobFailedError
-from gpubatch.execution import admission
+from gpubatch.execution import worker
 from tests.helpers import (
     assert_to_rounding,
     climate,
@@ -46,9 +47,7 @@ def run_in_process(tmp_path, source, expected, monkeypatch):
     """Runs the job on the embedded cluster with its worker's device swapped for CUDA."""
 
     def run():
-        from gpubatch.backends.cuda.cuda_backend import CudaDevice
-
-        monkeypatch.setattr(admission, "open_device", lambda kind: CudaDevice())
+        monkeypatch.setattr(worker, "open_backend", lambda kind: open_backend("cuda"))
         summary = gpubatch.run(job_for(tmp_path, source, AXES, **BLOCKS))
         check(summary, expected)
 
@@ -66,6 +65,7 @@ def check(summary, expected):
         assert all(copy["bandwidth"] > 0 for copy in copies)
 
 
+@pytest.mark.slow
 def test_a_job_on_dask_cuda(tmp_path, source, expected, gpu_environment):
     pytest.importorskip("dask_cuda")
     job = job_for(tmp_path, source, AXES, **BLOCKS)
@@ -107,7 +107,7 @@ def test_a_device_with_no_memory_at_all_is_named(standin_cupy, run_in_process, m
         run_in_process()
 
 
-@pytest.mark.parametrize("skipped", ["the lanes' streams", "the default stream"])
+@pytest.mark.parametrize("skipped", ["the threads' streams", "the default stream"])
 def test_a_missing_synchronisation_is_caught(standin_cupy, run_in_process, monkeypatch, skipped):
     wait = streams.Stream.synchronize
 

@@ -12,7 +12,7 @@ from tests.helpers import REGRID, assert_same_bits, climate, save
 from tests.s3 import SECRET
 
 s3fs = pytest.importorskip("s3fs")
-pytestmark = pytest.mark.xdist_group("s3")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
 
 
 @pytest.fixture

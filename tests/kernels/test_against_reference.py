@@ -6,7 +6,9 @@ import pytest
 import gpubatch
 from gpubatch import reference
 from tests.conftest import OnDevice
-from tests.helpers import METHODS, assert_same_bits, assert_to_rounding
+from tests.helpers import AT_POINTS, ON_IMAGES, assert_same_bits, assert_to_rounding
+
+pytestmark = pytest.mark.slow
 
 # The values' shape, the interpolated axes and the positions' shapes. Long dimensions are longer
 # than the pieces that the CPU cuts them into.
@@ -70,7 +72,7 @@ def test_layouts(approx, rng, layout, method):
     check(approx, make_case(rng, layout, np.float32, "index"), method)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ON_IMAGES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
 def test_types(approx, rng, dtype, method):
     for layout in ("shared, middle axis", "regrid"):
@@ -82,14 +84,14 @@ def test_complex_layouts(approx, rng, layout):
     check(approx, make_case(rng, layout, np.complex64, "index"), "linear")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", AT_POINTS)
 @pytest.mark.parametrize("spacing", ["index", "even", "uneven"])
 @pytest.mark.parametrize("position_type", [np.float32, np.float64])
 def test_nodes(approx, rng, spacing, position_type, method):
     check(approx, make_case(rng, "own", np.float32, spacing, position_type), method)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ON_IMAGES)
 @pytest.mark.parametrize(
     ("shape", "position_shape"), [((10, 600), (10, 100)), ((10, 100, 200), (10, 100, 100))]
 )
@@ -125,7 +127,7 @@ def test_a_volume_s_regrid_has_the_bits_of_its_warp(rng):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ON_IMAGES)
 def test_devices_agree(cupy, rng, method):
     values, positions, where, _ = make_case(rng, "regrid", np.float32, "uneven", np.float64)
     on_gpu = OnDevice(cupy)(values, *positions, **where, method=method)

@@ -8,7 +8,9 @@ from scipy.interpolate import RegularGridInterpolator, interp1d
 
 import gpubatch
 from gpubatch import reference
-from tests.helpers import METHODS, assert_same_bits, assert_to_rounding
+from tests.helpers import AT_POINTS, assert_same_bits, assert_to_rounding
+
+pytestmark = pytest.mark.slow
 
 CIRCLES = {
     "global": np.arange(0.0, 360, 30),
@@ -63,7 +65,7 @@ def test_nodes_must_go_round_once(approx, nodes):
         approx(np.zeros(10), [1.0], nodes=nodes, period=360)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", AT_POINTS)
 @pytest.mark.parametrize("off_grid", ["clamp", "extrapolate"])
 def test_edge_rules_on_a_log_scale(approx, rng, method, off_grid):
     nodes, values = np.array([1000.0, 850, 500, 200, 50]), rng.random((2, 5))
@@ -93,7 +95,7 @@ def test_each_axis_has_its_own_rule(approx):
     assert_array_equal(approx(values, y, x, off_grid=("clamp", 9)), [[0, 9], [2, 9]])
     assert_array_equal(approx(values, y, x, off_grid=(8, nan)), [[8, nan], [2, nan]])
     assert_array_equal(approx(values.T, y, x, off_grid=(8, 9)), [[8, 8], [1, 9]])
-    with pytest.raises(ValueError, match=r"position \(-1.0, 5.0\) is off the grid"):
+    with pytest.raises(ValueError, match=r"position dim_0 = -1, dim_1 = 5 is off the grid"):
         approx(values, y, x, off_grid=(8, "error"))
 
 
@@ -170,7 +172,7 @@ def test_columns_run_either_way_end_in_nan_or_are_bad(approx):
 @pytest.mark.parametrize(
     ("method", "dtype", "options"),
     [
-        *((method, np.float32, {}) for method in METHODS),
+        *((method, np.float32, {}) for method in AT_POINTS),
         ("linear", np.float64, {"scale": "log", "off_grid": "extrapolate"}),
         ("linear", np.complex64, {"off_grid": "clamp", "missing": "skip"}),
     ],

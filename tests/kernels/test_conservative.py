@@ -36,10 +36,11 @@ def test_a_worked_example(approx):
     np.testing.assert_equal(means([2, 3], missing="skip"), [4, np.nan])
     assert means([0.5, 2.5], missing="skip") == [1.5, 4]
     assert means([]) == []
-    with pytest.raises(ValueError, match=r"position \(-3\) is off the grid"):
+    with pytest.raises(ValueError, match=r"position dim_0 = -3 is off the grid"):
         means([1, -1, -3], off_grid="error")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "dtype", "missing"),
     [
@@ -72,6 +73,7 @@ def test_every_layout_equals_the_reference_with_the_same_bits(approx, rng, sizes
     assert_to_rounding(run(np.asfortranarray(values), axes), result)
 
 
+@pytest.mark.slow
 def test_any_strides_are_right_and_in_bounds(rng):
     def laid_out(array):
         order, steps = rng.permutation(3), rng.choice([1, -1], 3)
@@ -142,6 +144,7 @@ def test_times_are_exact(approx):
     assert approx.take(result).tolist() == [0.5, 2.5, 4.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [(np.float32, {"off_grid": -3}), (np.complex128, {"missing": "skip", "off_grid": "clamp"})],

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import gpubatch
+from gpubatch.formulas.methods import METHODS
+
+pytestmark = pytest.mark.slow
 
 # `cosine` has no slope at a node, and `conservative` takes a cell to be flat: both are first order.
 # `pchip` is third order on monotone data and smoothly spaced nodes.
@@ -39,7 +42,7 @@ def cell_means(centres):
 
 
 @pytest.mark.parametrize("stretch", [0, 0.4])
-@pytest.mark.parametrize("method", ORDERS)
+@pytest.mark.parametrize("method", METHODS)
 def test_the_order_holds_up_to_the_edge(method, stretch):
     orders = np.log2(errors(method, 64, stretch) / errors(method, 128, stretch))
     np.testing.assert_allclose(orders, ORDERS[method], atol=0.1)

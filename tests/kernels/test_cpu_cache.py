@@ -3,7 +3,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import ROOT
+
+pytestmark = pytest.mark.slow
 
 CALL = """
 import sys, gpubatch
@@ -34,6 +38,10 @@ def test_compiled_code_is_reused_until_any_formula_changes(tmp_path):
     assert "compiler loaded" not in again
     assert again.endswith("2.0\n")
 
-    formulas = package / "kernels" / "blend.py"
+    for outside in ("operators/stencil.py", "reference/taps.py", "backends/cpu/schedule.py"):
+        (package / outside).write_text((package / outside).read_text() + "# changed\n")
+    assert "data saved" not in call()
+
+    formulas = package / "formulas" / "blend.py"
     formulas.write_text(formulas.read_text().replace("* a + t * b", "* a - t * b"))
     assert call().endswith("-2.0\n")

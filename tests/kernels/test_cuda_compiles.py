@@ -5,18 +5,22 @@ import re
 import numpy as np
 import pytest
 
-from gpubatch.arrays.geometry import Geometry
-from gpubatch.operators.along_axes import Interpolation
-from gpubatch.operators.axis_table import AxisSpec, Rules
+from gpubatch.arrays.encoding import Encoding
+from gpubatch.arrays.geometry import arrange
+from gpubatch.backends.program import Call
+from gpubatch.formulas.methods import METHODS
+from gpubatch.operators.axis_table import AxisSpec, ColumnNodes, Rules
 from gpubatch.operators.cells import Cells
-from tests.helpers import METHODS
+from gpubatch.operators.kinds import operator_for
+from tests.helpers import AT_POINTS, ON_IMAGES
 
 pytestmark = pytest.mark.gpu
 
+PACKED, HALF = Encoding(np.dtype("i2"), (-1,), 0.1, 5), Encoding(np.dtype("f2"))
 # The method, the types of the values, positions and nodes, the axes' sizes, rank and index type.
 ALL_FLOAT32 = [
-    *((method, "f4", "f4", None, (9,), 1, np.int32) for method in METHODS),
-    *((method, "f4", "f4", "f4", (9, 9), 2, np.int32) for method in METHODS),
+    *((method, "f4", "f4", None, (9,), 1, np.int32) for method in AT_POINTS),
+    *((method, "f4", "f4", "f4", (9, 9), 2, np.int32) for method in ON_IMAGES),
     ("cubic", "c8", "f4", None, (9, 9), 3, np.int32),
     ("cosine", "c8", "f4", "f4", (9,), 5, np.int64),
     ("cubic", "f4", "f4", "f4", (3, 1), 4, np.int32),
@@ -26,9 +30,14 @@ ALL_FLOAT32 = [
     ("cubic", "f4", "f4", np.dtype("f4"), (9,), 3, np.int32),
     ("pchip", "f4", "f4", "f4", (9,), 2, np.int32),
     ("pchip", "c8", "f4", np.dtype("f4"), (9,), 2, np.int32),
+    ("linear", (PACKED, PACKED), "f4", None, (9, 9), 2, np.int32),
+    ("cubic", (HALF, HALF), "f4", np.dtype("f4"), (9,), 2, np.int32),
 ]
 WIDER = [
-    *((method, "f8", "f8", "f8", (9, 9), 3, np.int64) for method in METHODS),
+    *(
+        (method, "f8", "f8", "f8", (9, 9)[: x.max_axes], 3, np.int64)
+        for method, x in METHODS.items()
+    ),
     ("linear", "f4", "f8", "f4", (9, 9), 2, np.int32),
     ("cubic", "c16", "f8", "f8", (9, 9), 5, np.int64),
     ("cubic", "f4", "i8", "i8", (9,), 1, np.int32),
@@ -43,9 +52,11 @@ WIDER = [
 ]
 
 
-def _nodes(kind, size):
+def _nodes(kind, size, bounded):
     """A type alone means that each column has its own."""
-    return np.arange(1, size + 1, dtype=kind) if isinstance(kind, str) else kind
+    if isinstance(kind, np.dtype):
+        return ColumnNodes((size,), kind, bounded)
+    return kind and np.arange(1, size + 1, dtype=kind)
 
 
 def compile_for(architecture, method, values, positions, nodes, sizes, rank, index_type):
@@ -55,16 +66,22 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
     from gpubatch.backends.cuda.kernels import Variant, source_of
     from gpubatch.backends.cuda.transpile import OPTIONS
 
-    values, positions = np.dtype(values), np.dtype(positions)
-    if isinstance(nodes, tuple):
-        nodes, rules, skips = nodes
-    else:
-        rules, skips = Rules(), False
-    cells = Cells(np.arange(3.0), bounded_columns=skips) if method == "conservative" else None
-    specs = [AxisSpec(size, _nodes(nodes, size), positions, rules, cells) for size in sizes]
-    geometry = Geometry(tuple(range(len(sizes))), ())
-    recipe = Interpolation(geometry, specs, method, values, skips=skips).recipe
-    source = source_of(Variant(recipe.blend, recipe.locators, rank, index_type))
+    encodings = (values,) if isinstance(values, tuple) else ()
+    stored, positions = values[0] if encodings else Encoding(np.dtype(values)), np.dtype(positions)
+    nodes, rules, skips = nodes if isinstance(nodes, tuple) else (nodes, Rules(), False)
+    cells = Cells(np.arange(3.0)) if METHODS[method].takes_cells else None
+    bounded = skips and bool(cells)
+    specs = [AxisSpec("", n, _nodes(nodes, n, bounded), positions, rules, cells) for n in sizes]
+    grid = np.ix_(*[np.arange(3)] * len(sizes))
+    layout = arrange(sizes, tuple(x.shape for x in grid), tuple(range(len(sizes))))
+    operator = operator_for(layout, specs, METHODS[method], stored, skips=skips)
+    spec = operator.spec
+    if encodings:
+        out, column = np.empty(operator.shape, values[1].stored), spec.stencils[0].column
+        arrays = np.empty(sizes, stored.stored), [x.astype(positions) for x in grid], out
+        call = Call(*arrays, column and np.empty(sizes, column), (), encodings, np.zeros(2))
+        _, spec, _ = operator.program.specialised(call)
+    source = source_of(Variant(spec.blend, spec.stencils, rank, index_type))
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     # CuPy adds the two options after OPTIONS. The driver's cache would hide the report.
     added = ["-ftz=true", "--device-as-default-execution-space"]
@@ -76,6 +93,7 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
     return nvrtc.getPTX(program).decode(), nvrtc.getProgramLog(program)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("variant", ALL_FLOAT32 + WIDER, ids=lambda x: "-".join(map(str, x[:6])))
 def test_compiles_cleanly(cupy_module, architecture, variant):

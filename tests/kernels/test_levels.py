@@ -8,6 +8,8 @@ from gpubatch import reference
 from tests.helpers import assert_same_bits, assert_to_rounding
 from tests.kernels.test_memory import fenced
 
+pytestmark = pytest.mark.slow
+
 COLUMNS, LEVELS = 300, 9
 
 

@@ -12,8 +12,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import gpubatch
 from gpubatch import reference
-from gpubatch.backends.cpu import cpu_backend as launch
+from gpubatch.backends.cpu import cpu_backend
 from tests.helpers import assert_to_rounding
+
+pytestmark = pytest.mark.slow
 
 
 def fenced(array, side):
@@ -37,7 +39,7 @@ def _fenced_scratch(monkeypatch):
         memory = fenced(np.full(-(-nbytes // 64) * 64, 0x7B, np.uint8), "end")
         scratch.memory, scratch.address = memory.data, memory.ctypes.data
 
-    monkeypatch.setattr(launch._Scratch, "reserve", reserve)
+    monkeypatch.setattr(cpu_backend._Scratch, "reserve", reserve)
 
 
 @st.composite

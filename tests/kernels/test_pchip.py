@@ -9,6 +9,8 @@ from gpubatch import reference
 from tests.helpers import assert_same_bits, assert_to_rounding
 from tests.kernels.test_against_reference import check, make_case
 
+pytestmark = pytest.mark.slow
+
 
 def rough(rng, shape):
     """With flat stretches, peaks and steep ends, so that every limit on a slope applies."""

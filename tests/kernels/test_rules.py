@@ -5,7 +5,7 @@ import pytest
 from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
-from tests.helpers import METHODS, assert_same_bits, assert_to_rounding
+from tests.helpers import AT_POINTS, assert_same_bits, assert_to_rounding
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -18,7 +18,7 @@ def test_nan_spoils_only_outputs_that_give_it_weight(approx, dtype):
     assert_array_equal(approx(square, np.zeros(4, dtype), positions), expected)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", AT_POINTS)
 def test_nan_never_reaches_another_member(approx, rng, method):
     values, positions = rng.random((100, 20)), np.linspace(0, 19, 77)
     clean = approx(values, positions, method=method)
@@ -28,7 +28,8 @@ def test_nan_never_reaches_another_member(approx, rng, method):
     assert_same_bits(np.delete(spoiled, 40, 0), np.delete(clean, 40, 0))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", AT_POINTS)
 @pytest.mark.parametrize("nodes", [None, np.array([9.5, 7, 3.3, 1, 0.1, -4, -5])])
 def test_at_a_node_the_value_is_exact_whatever_is_beside_it(approx, method, nodes):
     values = np.array([0.1, nan, -0.0, inf, 1e-300, -inf, 0.7])
@@ -66,7 +67,8 @@ def test_integer_nodes_and_positions_compare_exactly(approx):
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", AT_POINTS)
 def test_positions_that_miss_float32_nodes_by_rounding_are_at_them(approx, method):
     nodes = np.float32([0.1, 0.4, 0.7])
     values = np.where(np.eye(3), [1.0, 2, 3], nan)
@@ -93,7 +95,7 @@ def test_float64_positions_are_not_narrowed_onto_a_node(approx, method):
     assert_array_equal(approx(values, [4 - 1e-12, 4, 4 + 1e-12], method=method), [nan, 4, nan])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", AT_POINTS)
 def test_off_the_grid_and_nan_positions(approx, method):
     positions = [-0.01, 4.01, inf, -inf, 1e300, -1e300, nan, 0, 4]
     result = approx(np.arange(5.0), positions, method=method, off_grid=-9)
@@ -112,7 +114,7 @@ def test_complex_off_grid(approx, off_grid, expected):
     assert_array_equal(result, [1.5 + 0.5j, expected])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", AT_POINTS)
 def test_an_axis_of_one_node_has_that_one_point(approx, method):
     assert_array_equal(approx([[7.0], [8]], [0, 0.5], method=method), [[7, nan], [8, nan]])
     assert_array_equal(approx([7.0], [3.0, 0], nodes=[3.0], method=method), [7, nan])
@@ -122,6 +124,7 @@ def test_cubic_on_two_nodes_is_linear(approx):
     assert approx([0.0, 8], [0.25], method="cubic") == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "nodes", [np.arange(6.0), np.array([0, 0.3, 2, 2.5, 4, 5]), np.array([5.0, 1, 0])]
 )

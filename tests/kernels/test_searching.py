@@ -5,6 +5,8 @@ import pytest
 
 from gpubatch import reference
 
+pytestmark = pytest.mark.slow
+
 SPREADS = {
     "even": lambda rng: np.arange(200) / 10 - 3,
     "wobbling": lambda rng: np.cumsum(rng.uniform(0.5, 1.5, 200)),

@@ -33,7 +33,7 @@ class Bench:
         for key in local.listing():
             self.source.put(key, local.get(key))
         self.job = {
-            "input": {"path": self.source.place.path, "storage_options": options},
+            "input": {"path": self.source.location.path, "storage_options": options},
             "output": {
                 "path": self.output.location.path,
                 "storage_options": options,
@@ -117,6 +117,8 @@ def s3(tmp_path, monkeypatch, quickly, s3_options):
     return Bench(tmp_path, f"s3://{bucket}", s3_options, monkeypatch)
 
 
-@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.xdist_group("s3"))])
+@pytest.fixture(
+    params=["disk", pytest.param("s3", marks=[pytest.mark.xdist_group("s3"), pytest.mark.slow])]
+)
 def anywhere(request):
     return request.getfixturevalue(request.param)

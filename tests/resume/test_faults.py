@@ -27,6 +27,8 @@ from tests.cluster.slurm import wait_until
 from tests.helpers import assert_same_bits, command, job_for, load, save, write_job
 from tests.resume.conftest import TIMES
 
+pytestmark = pytest.mark.slow
+
 
 def test_passing_errors_are_retried(anywhere, monkeypatch):
     rng, failures = np.random.default_rng(0), []

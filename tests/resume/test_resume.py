@@ -19,6 +19,7 @@ from tests.helpers import climate, job_for
 from tests.resume.conftest import TIMES
 
 
+@pytest.mark.slow
 def test_a_stopped_job_is_shut_and_resumes_and_then_is_finished(anywhere):
     anywhere.stop_halfway()
     first = set(anywhere.written)
@@ -38,6 +39,7 @@ def test_a_stopped_job_is_shut_and_resumes_and_then_is_finished(anywhere):
     assert again["missing"]["t"] == {"off_grid": 3 * TIMES, "missing_input": 6, "bad_column": 0}
 
 
+@pytest.mark.slow
 def test_missing_and_torn_chunks_alone_are_redone_with_the_output_shut(anywhere):
     anywhere.run()
     output, whole = anywhere.output, anywhere.output.get("t/c/5/0/0")
@@ -78,6 +80,7 @@ def test_a_whole_block_and_a_lone_chunk_of_the_same_number_are_both_redone(disk,
     assert sorted(disk.written) == lost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_stop_at_any_step_of_beginning_or_publishing_is_resumed(disk, monkeypatch, zarr_format):
     """A copy taken before each change is what a kill at that moment would leave."""
@@ -183,7 +186,7 @@ def test_failures_that_can_be_foreseen_leave_the_earlier_output(disk):
 @pytest.mark.parametrize("shards", [None, (1, 7, 9)])
 def test_a_chunk_that_is_purged_during_the_run_is_never_read_as_fill(disk, shards):
     keys = {"chunks": (1, 7, 3), "shards": shards, "dimension_names": disk.data.t.dims}
-    zarr.create_array(f"{disk.source.place}/t", data=disk.data.t.values, overwrite=True, **keys)
+    zarr.create_array(f"{disk.source.location}/t", data=disk.data.t.values, overwrite=True, **keys)
     chunks = [key for key in disk.source.listing() if key.startswith("t/c/")]
     disk.before_write = lambda key: disk.written and disk.source.remove(chunks)
     with pytest.raises(JobFailedError, match=r"t/c/\d+/0/\d.*has gone"):
@@ -222,6 +225,7 @@ def test_other_arithmetic_is_not_mixed_in(disk, monkeypatch):
         disk.run()
 
 
+@pytest.mark.slow
 def test_the_version_of_the_arithmetic_follows_its_bits():
     """If this fails, results have changed: raise ARITHMETIC, and add its digest."""
     values = (np.arange(40, dtype=np.float32) ** 2 % 17).reshape(4, 10) / np.float32(7)

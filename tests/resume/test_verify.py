@@ -70,14 +70,20 @@ def job(request, tmp_path):
     return job_for(tmp_path, save(data, tmp_path / "in.zarr", {"time": 4, "lon": 5}), **keys)
 
 
+@pytest.mark.slow
 def test_a_right_output_passes_and_a_misread_input_does_not(job, monkeypatch):
     gpubatch.run(job)
     verdict = verified(job)
     assert verdict["problems"] == []
     assert verdict["values"] > 50
 
-    real = reading.Reader.values
-    monkeypatch.setattr(reading.Reader, "values", lambda *x: real(*x) * np.float32(1.01))
+    real = reading.Reader.read
+
+    def misread(reader, region, out):
+        real(reader, region, out)
+        out[...] = out * 1.01
+
+    monkeypatch.setattr(reading.Reader, "read", misread)
     gpubatch.run(job, overwrite=True)
     monkeypatch.setattr(ChunkedArray, "read_into", None)  # it is no part of verifying
     verdict = verified(job)

@@ -1,10 +1,12 @@
 """Compiles generated CUDA C++ for the host, and runs every thread of a launch in turn."""
 
 import ctypes
+import hashlib
 import os
 import subprocess
 import tempfile
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -40,11 +42,16 @@ extern "C" bool launch(const unsigned* shape, void** arguments, const long* size
 
 @cache
 def _build(code, name):
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", f"-DKERNEL={name}"]
-        command = [os.environ.get("CXX", "c++"), *flags, "-xc++", "-", "-o", f"{folder}/kernel.so"]
-        subprocess.run(command, input=_BEFORE + code + _AFTER, text=True, check=True)
-        launch = ctypes.CDLL(f"{folder}/kernel.so").launch
+    """Builds are kept from run to run, as CuPy keeps its own."""
+    flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-shared", "-fPIC", f"-DKERNEL={name}"]
+    command, source = [os.environ.get("CXX", "c++"), *flags, "-xc++", "-"], _BEFORE + code + _AFTER
+    digest = hashlib.sha256(repr((command, source)).encode()).hexdigest()
+    if not (library := Path(__file__).with_name("__pycache__") / f"{digest}.so").exists():
+        library.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            subprocess.run([*command, "-o", f"{folder}/new"], input=source, text=True, check=True)
+            Path(folder, "new").replace(library)
+    launch = ctypes.CDLL(str(library)).launch
     launch.restype = ctypes.c_bool
     return launch
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from gpubatch.arrays.geometry import Geometry
-from gpubatch.operators.along_axes import Call
+from gpubatch.backends.program import Call
 
 _FEWEST_OUTPUTS = 2**17  # for a thread: fewer take less time than waking it
 _MOST_THREADS = 256

@@ -1,25 +1,19 @@
 """The GPU kernels. A thread takes one point of several members, or one column."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cupyx.jit import blockDim, blockIdx, threadIdx
 
-from gpubatch.backends.cuda.transpile import (
-    device_function,
-    loose_pointer,
-    pointer,
-    scalar,
-    table,
-    transpile,
-)
+from gpubatch.backends.cuda.transpile import device_function as jit
+from gpubatch.backends.cuda.transpile import pointer, scalar, table, transpile
+from gpubatch.formulas import slots
 from gpubatch.formulas.averages import build_average, build_band
-from gpubatch.formulas.blend import Blend, build_store
+from gpubatch.formulas.blend import build_store
 from gpubatch.formulas.columns import build_column
 from gpubatch.formulas.dialect import MAX_AXES, Cast, Formula, Number, Numbers, Pointer
-from gpubatch.formulas.indexing import generate_offset, generate_subscripts
-from gpubatch.formulas.locate import build_into_window, build_locate, read_header
-from gpubatch.formulas.methods import averages
-from gpubatch.formulas.parameters import STATES, STEPS, StencilSpec
+from gpubatch.formulas.indexing import generate_loads, generate_offset, generate_subscripts
+from gpubatch.formulas.locate import build_into_window, build_locate
+from gpubatch.formulas.spec import Blend, StencilSpec
 
 NAME = "interpolate"
 
@@ -28,152 +22,116 @@ class Variant(NamedTuple):
     """All that a compiled kernel is specialised by."""
 
     blend: Blend
-    locators: tuple[StencilSpec, ...]
+    stencils: tuple[StencilSpec, ...]
     rank: int  # of the loops that threads are spread over
     index_type: Cast
 
 
 def source_of(variant: Variant) -> str:
-    """The CUDA C++ of a variant."""
-    return _columns_source(variant) if variant.locators[0].column else _points_source(variant)
+    """The CUDA C++ of a variant. Every kernel's parameters open in the same way."""
+    blend, stencils, rank, Index = variant
+    strides = table(Index, rank)
+    parameters = [table(blend.word, slots.FILLS + slots.STATES * blend.parts)]
+    parameters += [pointer(blend.word, writable=True), pointer(blend.target_word, writable=True)]
+    parameters += [pointer(blend.source_word), scalar(Index), strides, strides, strides]
+    if (spec := stencils[0]).column:
+        parameters += [table(Index, slots.STEPS), strides, strides, pointer(spec.position)]
+        parameters += [pointer(spec.column), pointer(spec.coordinate)]
+        return transpile(_build_columns(variant), parameters)
+    parameters += [table(Index, 4), table(Index, MAX_AXES), strides, strides, strides]
+    for axis in (*stencils, spec, spec)[:MAX_AXES]:
+        parameters += [pointer(axis.position), pointer(axis.coordinate), table(Index, 3)]
+    return transpile(_build_points(variant), parameters)
 
 
-def _points_source(variant: Variant) -> str:
-    blend, locators, rank, Index = variant
-    jit, (Word, parts) = device_function, blend.element
+def _build_points(variant: Variant) -> Formula:
+    blend, stencils, rank, Index = variant
     subscripts = jit(generate_subscripts(rank, "C", Index))
     offset = jit(generate_offset(rank, Index))
-    banded = averages(locators[0].method)
-    store = build_store(jit, blend, Index, build_average(jit, blend) if banded else None)
-    padded = [*locators, *[None] * (MAX_AXES - len(locators))]
-    stencil0, stencil1, stencil2 = (_build_stencil(locator, offset, Index) for locator in padded)
+    own = build_average(jit, blend) if stencils[0].method.takes_cells else None
+    store, padded = build_store(jit, blend, Index, own), (*stencils, None, None)[:MAX_AXES]
+    stencil0, stencil1, stencil2 = (_build_stencil(spec, Index) for spec in padded)
+    four = jit(generate_loads(4))
 
     def interpolate(
-        points: Number,
-        members: Number,
-        members_per_thread: Number,
-        member_out_step: Number,
-        member_value_step: Number,
-        shape: Pointer,
-        axis_steps: Pointer,
-        fills: Pointer,
-        out: Pointer,
-        out_strides: Pointer,
-        values: Pointer,
-        value_strides: Pointer,
-        positions0: Pointer,
-        strides0: Pointer,
-        marks0: Pointer,
-        window0: Pointer,
-        positions1: Pointer,
-        strides1: Pointer,
-        marks1: Pointer,
-        window1: Pointer,
-        positions2: Pointer,
-        strides2: Pointer,
-        marks2: Pointer,
-        window2: Pointer,
-    ) -> None:
+        constants: Pointer, lost: Pointer, out: Pointer, values: Pointer,
+        points: Number, shape: Pointer, out_strides: Pointer, value_strides: Pointer,
+        batch: Pointer, axis_steps: Pointer,
+        strides0: Pointer, strides1: Pointer, strides2: Pointer,
+        positions0: Pointer, parameters0: Pointer, window0: Pointer,
+        positions1: Pointer, parameters1: Pointer, window1: Pointer,
+        positions2: Pointer, parameters2: Pointer, window2: Pointer,
+    ) -> None:  # fmt: skip
         point = Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x)
         if point >= points:
             return
         at = subscripts(point, shape)
-        first0, weights0 = stencil0(at, positions0, strides0, marks0, window0)
-        first1, weights1 = stencil1(at, positions1, strides1, marks1, window1)
-        first2, weights2 = stencil2(at, positions2, strides2, marks2, window2)
+        first0, weights0 = stencil0(
+            positions0, offset(at, Index(0), strides0), parameters0, window0
+        )
+        first1, weights1 = stencil1(
+            positions1, offset(at, Index(0), strides1), parameters1, window1
+        )
+        first2, weights2 = stencil2(
+            positions2, offset(at, Index(0), strides2), parameters2, window2
+        )
         state = first0 if first0 < first1 else first1
         state = state if state < first2 else first2
 
-        start = Index(blockIdx.y) * members_per_thread
-        count = members - start if members - start < members_per_thread else members_per_thread
-        mine = (count, member_out_step, member_value_step)
+        members, per_thread, out_step, value_step = four(batch, 0)
+        start = Index(blockIdx.y) * per_thread
+        count = members - start if members - start < per_thread else per_thread
         steps = (axis_steps[0], axis_steps[1], axis_steps[2])
-        target = offset(at, start * member_out_step, out_strides)
-        corner = offset(at, start * member_value_step, value_strides)
+        target = offset(at, start * out_step, out_strides)
+        corner = offset(at, start * value_step, value_strides)
         corner = corner + first0 * steps[0] + first1 * steps[1] + first2 * steps[2]
-        store(
-            out, target, values, corner, mine, steps, (weights0, weights1, weights2), fills, state
-        )
+        stencil = (state, corner, steps, (weights0, weights1, weights2))
+        store((out, constants, lost), target, values, (count, out_step, value_step), stencil)
 
-    strides = table(Index, rank)
-    parameters = [
-        *[scalar(Index)] * 5,
-        strides,
-        table(Index, MAX_AXES),
-        table(Word, STATES * parts),
-    ]
-    parameters += [pointer(Word, writable=True), strides, pointer(Word), strides]
-    for locator in padded:
-        axis = locator or locators[0]
-        parameters = (loose_pointer if banded else pointer)(axis.coordinate)
-        parameters += [pointer(axis.position), strides, parameters, table(Index, 3)]
-    return transpile(interpolate, parameters)
+    return interpolate
 
 
-def _columns_source(variant: Variant) -> str:
-    blend, (locator,), rank, Index = variant
-    Word, parts = blend.element
-    column = build_column(device_function, blend, locator, rank, Index)
+def _build_columns(variant: Variant) -> Formula:
+    blend, (spec,), rank, Index = variant
+    column = build_column(jit, blend, spec, rank, Index)
 
     def interpolate(
-        columns: Number,
-        shape: Pointer,
-        steps: Pointer,
-        fills: Pointer,
-        parameters: Pointer,
-        out: Pointer,
-        out_strides: Pointer,
-        values: Pointer,
-        value_strides: Pointer,
-        positions: Pointer,
-        position_strides: Pointer,
-        nodes: Pointer,
-        node_strides: Pointer,
-    ) -> None:
+        constants: Pointer, lost: Pointer, out: Pointer, values: Pointer,
+        columns: Number, shape: Pointer, out_strides: Pointer, value_strides: Pointer,
+        steps: Pointer, position_strides: Pointer, node_strides: Pointer,
+        positions: Pointer, nodes: Pointer, parameters: Pointer,
+    ) -> None:  # fmt: skip
         number = Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x)
         if number < columns:
             strides = (out_strides, value_strides, position_strides, node_strides)
-            column(number, shape, strides, steps, fills, parameters, out, values, positions, nodes)
+            arrays = ((out, constants, lost), values, positions, nodes, parameters)
+            column(number, shape, strides, steps, arrays)
 
-    strides = table(Index, rank)
-    parameters = [scalar(Index), strides, table(Index, STEPS), table(Word, STATES * parts)]
-    parameters += [pointer(locator.coordinate), pointer(Word, writable=True), strides]
-    parameters += [pointer(Word), strides, pointer(locator.position), strides]
-    parameters += [
-        (loose_pointer if averages(locator.method) else pointer)(locator.column),
-        strides,
-    ]
-    return transpile(interpolate, parameters)
+    return interpolate
 
 
-def _build_stencil(locator: StencilSpec | None, offset: Formula, Index: Cast) -> Formula:
+def _build_stencil(spec: StencilSpec | None, Index: Cast) -> Formula:
     """`window` holds the axis's size, the origin of the values at hand, and their room."""
-    jit = device_function
 
-    def unused(
-        at: Numbers, positions: Pointer, strides: Pointer, parameters: Pointer, window: Pointer
-    ) -> Numbers:
+    def unused(positions: Pointer, at: Number, parameters: Pointer, window: Pointer) -> Numbers:
         return Index(0), Index(0)
 
-    if locator is None:
+    if spec is None:
         return jit(unused)
-    band_of = build_band(jit, Index)
+    band_of, three = build_band(jit, Index), jit(generate_loads(3))
 
-    def band(
-        at: Numbers, positions: Pointer, strides: Pointer, parameters: Pointer, window: Pointer
-    ) -> Any:
-        return band_of(parameters, positions[offset(at, Index(0), strides)], window[1])
+    def band(positions: Pointer, at: Number, parameters: Pointer, window: Pointer) -> Number:
+        _size, origin, _room = three(window, 0)
+        return band_of(parameters, positions[at], origin)
 
-    if averages(locator.method):
+    if spec.method.takes_cells:
         return jit(band)
-    locate, header_of = build_locate(jit, locator, Index), jit(read_header)
+    locate, header_of = build_locate(jit, spec, Index), jit(generate_loads(slots.NODES))
     into_window = build_into_window(jit, Index)
 
-    def stencil(
-        at: Numbers, positions: Pointer, strides: Pointer, parameters: Pointer, window: Pointer
-    ) -> Numbers:
-        position = positions[offset(at, Index(0), strides)]
-        first, weights = locate(position, header_of(parameters), parameters, window[0])
-        return into_window(first, window[1], window[2]), weights
+    def stencil(positions: Pointer, at: Number, parameters: Pointer, window: Pointer) -> Numbers:
+        size, origin, room = three(window, 0)
+        first, weights = locate(positions[at], (header_of(parameters, 0), parameters, size))
+        return into_window(first, origin, room), weights
 
     return jit(stencil)

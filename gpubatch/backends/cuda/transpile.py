@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 from cupyx.jit import _compile, _cuda_types, _interface
 
-from gpubatch.formulas.dialect import Cast, Formula
+from gpubatch.formulas.dialect import Cast, Formula, Number
 
 # Contraction would let two specialisations of one formula round differently.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -67,12 +67,7 @@ def scalar(item: Cast) -> Any:
 
 
 def pointer(item: Cast, *, writable: bool = False) -> Any:
-    return _Indexable(item, "{}* __restrict__" if writable else "const {}* __restrict__")
-
-
-def loose_pointer(item: Cast) -> Any:
-    """One that can go into a tuple, whose type would differ by `__restrict__`."""
-    return _Indexable(item, "const {}*")
+    return _Indexable(item, "{}*" if writable else "const {}*")
 
 
 def table(item: Cast, length: int) -> Any:
@@ -86,8 +81,15 @@ def table_argument(items: Any, item: Cast) -> Any:
     return array.view([("items", item, array.shape)])
 
 
+def _where(condition: Number, chosen: Number, other: Number) -> Number:
+    return chosen if condition else other
+
+
 class _DeviceFunctions:
-    floor = cupy.floor
+    floor, rint = cupy.floor, cupy.rint
+
+    def __init__(self) -> None:
+        self.where = self(_where)
 
     def __call__(self, function: Formula) -> Formula:
         compiled: Formula = _interface._JitRawKernel(function, "cuda", True)
@@ -101,4 +103,6 @@ def transpile(kernel: Formula, parameters: Sequence[Any]) -> str:
     attributes = ['extern "C"', "__global__"]
     code = _compile.transpile(kernel, attributes, "cuda", parameters, _cuda_types.void).code
     lines = [line for line in code.splitlines() if not line.startswith("#include")]
+    # Only in the kernel's own parameters: a tuple of pointers would differ in type by it.
+    lines = [x.replace("* ", "* __restrict__ ") if "__global__" in x else x for x in lines]
     return _PRELUDE + "\n".join(lines) + "\n"

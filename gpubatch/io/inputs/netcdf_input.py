@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 from fsspec.core import OpenFile
 
-from gpubatch.arrays.regions import Array, Region, contiguous_chunks, regular_edges
+from gpubatch.arrays import Array, Region
+from gpubatch.arrays.regions import contiguous_chunks, regular_edges
 from gpubatch.arrays.source import Source
 from gpubatch.cf.joining import join
 from gpubatch.cf.variable import Dataset, Variable

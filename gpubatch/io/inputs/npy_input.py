@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.lib import format as npy
 
-from gpubatch.arrays.regions import Array, Region, contiguous_chunks, pieces, regular_edges, within
+from gpubatch.arrays import Array, Region
+from gpubatch.arrays.regions import contiguous_chunks, pieces, regular_edges, within
 from gpubatch.arrays.source import Scratch, Source
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.location import Location

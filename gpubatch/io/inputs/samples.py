@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays.regions import Array
+from gpubatch.arrays import Array
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.io.outputs.zarr_output import OutputGroup

@@ -9,7 +9,8 @@ import numcodecs
 import numpy as np
 from zarr.buffer.cpu import NDBuffer
 
-from gpubatch.arrays.regions import Array, DType, Region, Shape, pieces, regular_edges, within
+from gpubatch.arrays import Array, DType, Region, Shape
+from gpubatch.arrays.regions import pieces, regular_edges, within
 from gpubatch.arrays.source import Scratch, Source, fresh
 from gpubatch.io.objects import Files, Objects
 

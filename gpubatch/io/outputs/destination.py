@@ -83,20 +83,20 @@ def _never_replaced(objects: Objects, why: str) -> JobRefusedError:
     )
 
 
-def local_stand_in(location: Location) -> Path:
+def local_base_path(location: Location) -> Path:
     """The path beside which a run keeps its own files: in the current folder, for a URL."""
     return Path.cwd() / Path(str(location)).name if location.is_remote else Path(location.path)
 
 
 def scratch_dir_of(location: Location, token: str) -> Path:
-    beside = local_stand_in(location)
+    beside = local_base_path(location)
     return beside.with_name(f"{beside.name}.run-{token}")
 
 
 @contextmanager
-def occupying(location: Location) -> Iterator[tuple[Lease, Path]]:
+def lease_and_scratch_dir(location: Location) -> Iterator[tuple[Lease, Path]]:
     """Hold a lease on the output, and a scratch directory for the run, until it ends."""
-    beside = local_stand_in(location)
+    beside = local_base_path(location)
     made = [folder for folder in (beside, *beside.parents) if not folder.exists()]
     try:
         with leasing(objects_at(location)) as lease:

@@ -12,16 +12,8 @@ import zarr
 from zarr.codecs import BloscCodec, ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
-from gpubatch.arrays.regions import (
-    Array,
-    DType,
-    Region,
-    Shape,
-    contiguous_chunks,
-    pieces,
-    regular_edges,
-    whole,
-)
+from gpubatch.arrays import Array, DType, Region, Shape
+from gpubatch.arrays.regions import contiguous_chunks, pieces, regular_edges, whole
 from gpubatch.cf.variable import Variable
 from gpubatch.io.fill_values import encode_fill
 from gpubatch.io.inputs.zarr_input import V2_DIMS

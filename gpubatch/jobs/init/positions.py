@@ -37,7 +37,7 @@ def even_grid(nodes: Variable | None, size: int) -> dict[str, Any]:
     if not conventions.is_longitude(nodes.attrs):
         return {"to": _round_range(labels[0], labels[-1], size)}
     try:
-        line = unroll(labels, 360, 2, rounding=1e-4)
+        line = unroll(labels, 360, 0, rounding=1e-4)
     except ValueError:  # it overlaps itself
         return {"to": _round_range(labels[0], labels[-1], size), "period": "none"}
     first, last = (line.sign * line.rising[[0, -1]]).astype(labels.dtype)

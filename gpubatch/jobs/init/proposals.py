@@ -133,7 +133,7 @@ def _able_to_be_missing(contents: Contents) -> list[str] | None:
     if not contents.axes[0].columns:
         return None
     fields = contents.fields
-    able = [x.name for x in fields if x.interpolation.dtype.kind in "fc" or "_FillValue" in x.attrs]
+    able = [x.name for x in fields if x.operator.dtype.kind in "fc" or "_FillValue" in x.attrs]
     if not able:
         raise ValueError("its variables have no missing value for levels that a column lacks")
     return able if len(able) < len(fields) else None

@@ -1,9 +1,9 @@
 """Lays out a first job file, with its comments."""
 
-from typing import Any, get_args
+from typing import Any
 
 from gpubatch.cf.variable import Variable
-from gpubatch.formulas.methods import Method
+from gpubatch.formulas.methods import METHODS
 from gpubatch.jobs.init.proposals import Proposal
 from gpubatch.jobs.init.text import flow
 
@@ -55,7 +55,7 @@ def job_text(
     for other in others:
         needs = f" It needs input.variables: {flow(other.variables)}" if other.variables else ""
         lines += ["", f"# Or: {other.purpose}{needs}", *(f"# {line}" for line in _axes(other))]
-    methods = ", ".join(x for x in get_args(Method) if x != "linear")
+    methods = ", ".join(x for x in METHODS if x != "linear")
     return "\n".join([*lines, "", f"method: linear      # or {methods}", _SETTINGS])
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gpubatch.arrays.regions import Array
+from gpubatch.arrays import Array
 from gpubatch.arrays.views import Selected
 from gpubatch.cf.variable import Dataset, Variable
 

@@ -7,97 +7,67 @@ Columns with too few nodes for the method, bad ones among them, are left to that
 import numpy as np
 
 from gpubatch.backends.cpu.loops import memory
-from gpubatch.backends.cpu.loops.memory import (
-    CALL,
-    LEVEL_PITCH,
-    MAPPED,
-    OUT,
-    PITCH,
-    POSITIONS,
-    RUN,
-    SCHEDULE,
-    SCRATCH_LEVELS,
-    SCRATCH_TILES,
-    TABLE_WEIGHTS,
-    TILE,
-    TILE_CORNERS,
-    TILE_STATES,
-    TILE_TABLES,
-    VALUES,
-)
+from gpubatch.backends.cpu.loops.memory import CACHE_LINE, CALL, MAPPED, SCHEDULE, TILE
 from gpubatch.backends.cpu.loops.pointers import call, prefetch, view
-from gpubatch.formulas.columns import build_header, build_survey
+from gpubatch.formulas import slots
+from gpubatch.formulas.columns import build_extent, build_header
 from gpubatch.formulas.dialect import Cast, Compiler, Formula, Pointer
+from gpubatch.formulas.indexing import generate_loads, generate_stores
 from gpubatch.formulas.locate import build_locate
-from gpubatch.formulas.parameters import (
-    LEVEL_NODE,
-    LEVEL_VALUE,
-    LEVELS,
-    MEMBER_OUT,
-    MEMBER_VALUE,
-    MEMBERS,
-    OFF_STATE,
-    ROUNDING,
-    SIGN,
-    TARGET_OUT,
-    TARGET_POSITION,
-    TARGET_VALUE,
-    TARGETS,
-    StencilSpec,
-)
+from gpubatch.formulas.spec import StencilSpec, bytes_of
 
-# Rows with an entry for each column. Coordinates: its header, its position as given and times
-# its sign, and the four nodes round its cell. Integers: its first valid level, its count, its cell.
-_P = LEVEL_PITCH
-_HEADER = ROUNDING + 1  # entries; the rest are the same for all columns
-_GIVEN, _SIGNED, _NEAR = (_P * (_HEADER + k) for k in range(3))
+# Rows with an entry for each column. Integers: its first valid level, its count and its cell.
+# Coordinates: its header, its position as given and times its sign, and the nodes round its cell.
+_P = memory.ROW_PITCH
 _START, _COUNT, _CELL = (_P * k for k in range(3))
-_ROWS, _INTEGERS = memory.SCRATCH_ROW, memory.SCRATCH_ROW + 8 * (_NEAR + 4 * _P)
-_NODES_COLUMN = POSITIONS + 1  # of the mapper
-_CACHE_LINE = 64
-_MOST_SWEPT = 8  # levels; beyond that, a load for each column beats a vector loop for each level
+_HEADER = slots.ROUNDING + 1  # entries; the rest are the same for all columns
+_GIVEN, _SIGNED, _NEAR = (_P * (_HEADER + k) for k in range(3))
+_INTEGERS, _ROWS = memory.TILES, memory.TILES + 8 * 3 * _P
+_MOST_SELECTED = 8  # levels; beyond that, a load for each column beats a vector loop for each level
 
 
-def build_level_walker(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
-    load, search = _build_load(jit, locator, Index), _build_search(jit, locator, Index)
-    fill, fetch_ahead = _build_fill(jit, locator, Index), jit(_fetch_ahead)
-    position_bytes, node_bytes = (np.dtype(x).itemsize for x in (locator.position, locator.column))
+def tile_start(spec: StencilSpec) -> int:
+    """Where in the scratch memory the tile lies, after those rows."""
+    return _ROWS + 8 * (_NEAR + (2 + 2 * spec.margin) * _P)
+
+
+def build_column_walker(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
+    load, search = _build_load(jit, spec, Index), _build_search(jit, spec, Index)
+    fill, fetch_ahead = _build_fill(jit, spec, Index), jit(_fetch_ahead)
+    position_bytes, node_bytes = bytes_of(spec.position), bytes_of(spec.column)
+    tile_at = tile_start(spec)
 
     def walk(scratch: int) -> None:
-        job, at = view(scratch, CALL), scratch + SCRATCH_TILES
+        job, at = view(scratch, CALL), scratch + tile_at
         schedule, tile = view(job.schedule, SCHEDULE), view(at, TILE)
         mapped, steps = view(scratch + MAPPED, np.int64), view(schedule.column_table, np.int64)
-        word, width = schedule.word_bytes, schedule.run_piece
-        pieces, targets = -(-schedule.run_size // width), steps[TARGETS]
+        word, out_word, width = schedule.word_bytes, schedule.out_word_bytes, schedule.run_piece
+        pieces = -(-schedule.run_size // width)
+        levels, targets = steps[slots.LEVELS], steps[slots.TARGETS]
         for number in range(schedule.tiles):
             call(schedule.tile_mapper, (schedule.tile_table, number, scratch + MAPPED))
-            tile.points = points = min(width, schedule.run_size - mapped[RUN])
-            out, values = job.out + mapped[OUT], job.values + mapped[VALUES]
-            positions, nodes = (
-                job.positions[0] + mapped[POSITIONS],
-                job.nodes + mapped[_NODES_COLUMN],
-            )
+            tile.points = points = min(width, schedule.run_size - mapped[memory.RUN])
+            out, values = job.out + mapped[memory.OUT], job.values + mapped[memory.VALUES]
+            positions = job.positions[0] + mapped[memory.POSITIONS]
+            nodes = job.nodes + mapped[memory.POSITIONS + 1]
             usable, low = load(scratch, nodes, points, steps), 0
             for target in range(targets if usable else 0):
-                part = (steps[LEVELS] * target // targets, steps[LEVELS] * (target + 1) // targets)
-                across = (schedule.position_bytes[1], schedule.run_value_words * word)
-                fetch_ahead(nodes, across[0], width, steps[LEVEL_NODE] * node_bytes, part)
-                fetch_ahead(values, across[1], width, steps[LEVEL_VALUE] * word, part)
-                fetch_ahead(
-                    out,
-                    schedule.run_out_bytes,
-                    width,
-                    steps[TARGET_OUT] * word,
-                    (target, target + 1),
-                )
-                given = positions + target * steps[TARGET_POSITION] * position_bytes
-                low = search(scratch, given, points, steps[LEVELS], usable, low)
-                fill(scratch, points, steps[LEVELS])
-                for member in range(steps[MEMBERS]):
-                    source = target * steps[TARGET_VALUE] + member * steps[MEMBER_VALUE]
-                    to = target * steps[TARGET_OUT] + member * steps[MEMBER_OUT]
-                    call(schedule.apply, (scratch, at, values + source * word, out + to * word, 0))
-            first = number // pieces * schedule.run_size + mapped[RUN]
+                part = (levels * target // targets, levels * (target + 1) // targets)
+                across, down = schedule.position_bytes[1], steps[slots.LEVEL_NODE] * node_bytes
+                fetch_ahead(nodes, across, width, down, part)
+                across, down = schedule.run_value_words * word, steps[slots.LEVEL_VALUE] * word
+                fetch_ahead(values, across, width, down, part)
+                across, down = schedule.run_out_bytes, steps[slots.TARGET_OUT] * out_word
+                fetch_ahead(out, across, width, down, (target, target + 1))
+                given = positions + target * steps[slots.TARGET_POSITION] * position_bytes
+                low = search(scratch, given, points, levels, usable, low)
+                fill(scratch, points, levels)
+                for member in range(steps[slots.MEMBERS]):
+                    source = target * steps[slots.TARGET_VALUE] + member * steps[slots.MEMBER_VALUE]
+                    to = target * steps[slots.TARGET_OUT] + member * steps[slots.MEMBER_OUT]
+                    source, to = values + source * word, out + to * out_word
+                    call(schedule.apply, (scratch, at, source, to, 0))
+            first = number // pieces * schedule.run_size + mapped[memory.RUN]
             for column in range(points if usable < points else 0):
                 if view(scratch + _INTEGERS, Index)[_START + column] < 0:
                     one = (scratch, schedule.column_table, first + column, first + column + 1)
@@ -108,30 +78,24 @@ def build_level_walker(jit: Compiler, locator: StencilSpec, Index: Cast) -> Form
 
 def _fetch_ahead(tile: int, across: int, width: int, down: int, rows: tuple[int, int]) -> None:
     """Some rows of the next tile: more streams than the processor follows by itself."""
-    skipped = max(1, _CACHE_LINE // max(1, abs(down)))
+    skipped = max(1, CACHE_LINE // max(1, abs(down)))
     for row in range(-(-rows[0] // skipped) * skipped, rows[1], skipped):
-        for column in range(width, 2 * width, max(1, _CACHE_LINE // max(1, abs(across)))):
+        for column in range(width, 2 * width, max(1, CACHE_LINE // max(1, abs(across)))):
             prefetch(tile + row * down + column * across)
 
 
-def _build_load(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
+def _build_load(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """Copies a tile's nodes, made to rise from the first row, and counts the usable columns."""
-    Coordinate, Node, fewest = locator.coordinate, locator.column, max(2, locator.taps)
-    survey, header_of = (
-        build_survey(jit, locator, np.int64, thorough=False),
-        build_header(jit, locator),
-    )
-    node_bytes, nan, infinity = np.dtype(Node).itemsize, Node(np.nan), Node(np.inf)
+    Coordinate, Node, fewest = spec.coordinate, spec.column, max(2, spec.taps)
+    extent_of, header_of = build_extent(jit, spec, np.int64, in_full=False), build_header(jit, spec)
+    node_bytes, nan, infinity = bytes_of(Node), Node(np.nan), Node(np.inf)
 
     def load(scratch: int, address: int, points: int, steps: Pointer) -> int:
-        job, levels = view(scratch, CALL), steps[LEVELS]
-        across = view(job.schedule, SCHEDULE).position_bytes[1] // node_bytes
+        job, levels = view(scratch, CALL), steps[slots.LEVELS]
+        schedule = view(job.schedule, SCHEDULE)
+        across, down = schedule.position_bytes[1] // node_bytes, steps[slots.LEVEL_NODE]
         rows, integers = view(scratch + _ROWS, Coordinate), view(scratch + _INTEGERS, Index)
-        nodes, stored, down = (
-            view(scratch + SCRATCH_LEVELS, Node),
-            view(address, Node),
-            steps[LEVEL_NODE],
-        )
+        nodes, stored = view(scratch + schedule.rows, Node), view(address, Node)
         if across == 1:
             for level in range(levels):
                 for column in range(points):
@@ -143,7 +107,7 @@ def _build_load(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
 
         parameters = view(job.parameters[0], Coordinate)
         for column in range(points):
-            start, count, sign, _state = survey(nodes, column, _P, levels)
+            start, count, sign, _state = extent_of(nodes, column, _P, levels)
             header = header_of(nodes, column + start * _P, _P, count, sign, parameters)[:_HEADER]
             for k in range(_HEADER):
                 rows[k * _P + column] = header[k]
@@ -155,7 +119,7 @@ def _build_load(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
 
         for level in range(levels):
             for column in range(points):
-                node = nodes[level * _P + column] * Node(rows[SIGN * _P + column])
+                node = nodes[level * _P + column] * Node(rows[slots.SIGN * _P + column])
                 nodes[level * _P + column] = node if node == node else infinity
         for level in range(1, levels):
             for column in range(points):
@@ -169,22 +133,23 @@ def _build_load(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
                 usable += 1
             else:
                 integers[_START + column], integers[_COUNT + column] = -1, fewest
-                rows[SIGN * _P + column] = nan
+                rows[slots.SIGN * _P + column] = nan
         return usable
 
     return jit(load)
 
 
-def _build_search(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
+def _build_search(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """Finds each column's cell by counting nodes, over the few levels where the columns differ.
 
     It takes and returns a level that is at or below every position, to start the next search from.
     """
-    Position, Coordinate, Node = locator.position, locator.coordinate, locator.column
+    Position, Coordinate, Node = spec.position, spec.coordinate, spec.column
 
     def count_level(scratch: int, level: int, points: int) -> int:
         rows, integers = view(scratch + _ROWS, Coordinate), view(scratch + _INTEGERS, Index)
-        nodes, total = view(scratch + SCRATCH_LEVELS, Node), np.int32(0)
+        nodes = view(scratch + view(view(scratch, CALL).schedule, SCHEDULE).rows, Node)
+        total = np.int32(0)
         for column in range(points):
             is_passed = Coordinate(nodes[level * _P + column]) <= rows[_SIGNED + column]
             integers[_CELL + column] += Index(is_passed)
@@ -204,7 +169,7 @@ def _build_search(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
             for column in range(points):
                 rows[_GIVEN + column] = shared
         for column in range(points):
-            rows[_SIGNED + column] = rows[_GIVEN + column] * rows[SIGN * _P + column]
+            rows[_SIGNED + column] = rows[_GIVEN + column] * rows[slots.SIGN * _P + column]
         while low > 0 and count(scratch, low, points) < usable:
             low -= 1
         for column in range(points):
@@ -219,60 +184,49 @@ def _build_search(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
     return jit(search)
 
 
-def _build_fill(jit: Compiler, locator: StencilSpec, Index: Cast) -> Formula:
+def _build_fill(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """Fills the tile that `paths.build_points` applies."""
-    Coordinate, Node, Weight, taps = (
-        locator.coordinate,
-        locator.column,
-        locator.weight,
-        locator.taps,
-    )
-    locate, zero = build_locate(jit, locator._replace(found=True), Index), Coordinate(0)
-    nearest = 0 if taps > 2 else 1  # of the four nodes, the first that the method needs
+    Coordinate, Node, Weight, margin = spec.coordinate, spec.column, spec.weight, spec.margin
+    locate, zero = build_locate(jit, spec._replace(found=True), Index), Coordinate(0)
+    header_of, near_of = jit(generate_loads(_HEADER, _P)), jit(generate_loads(2 + 2 * margin, _P))
+    keep, tile_at = jit(generate_stores(spec.weight_count, memory.PITCH)), tile_start(spec)
 
     def fill(scratch: int, points: int, levels: int) -> None:
-        job, at = view(scratch, CALL), scratch + SCRATCH_TILES
+        job, at = view(scratch, CALL), scratch + tile_at
         schedule, parameters = view(job.schedule, SCHEDULE), view(job.parameters[0], Coordinate)
         rows, integers = view(scratch + _ROWS, Coordinate), view(scratch + _INTEGERS, Index)
-        nodes = view(scratch + SCRATCH_LEVELS, Node)
+        nodes = view(scratch + schedule.rows, Node)
         lowest, highest = Index(levels), Index(0)
         for k in range(points):
             integers[_CELL + k] = cell = min(integers[_CELL + k], Index(integers[_COUNT + k] - 2))
             lowest, highest = min(lowest, cell), max(highest, cell)
-        # There is a spare row of nodes at each end.
-        if highest - lowest < _MOST_SWEPT:
+        # There are spare rows of nodes at each end.
+        if highest - lowest < _MOST_SELECTED:
             for level in range(lowest, highest + 1):
-                for tap in range(nearest, 4 - nearest):
-                    row, near = (level + tap - 1) * _P, _NEAR + tap * _P
+                for tap in range(2 + 2 * margin):
+                    row, near = (level + tap - margin) * _P, _NEAR + tap * _P
                     for k in range(points):
                         node, held = Coordinate(nodes[row + k]), rows[near + k]
                         rows[near + k] = node if integers[_CELL + k] == Index(level) else held
         else:
             for k in range(points):
-                for tap in range(nearest, 4 - nearest):
-                    rows[_NEAR + tap * _P + k] = nodes[(integers[_CELL + k] + tap - 1) * _P + k]
+                for tap in range(2 + 2 * margin):
+                    rows[_NEAR + tap * _P + k] = nodes[
+                        (integers[_CELL + k] + tap - margin) * _P + k
+                    ]
 
-        corners, states = view(at + TILE_CORNERS, Index), view(at + TILE_STATES, Index)
-        weights, worst = view(at + TILE_TABLES + TABLE_WEIGHTS, Weight), Index(0)
+        corners, states = view(at + memory.CORNERS, Index), view(at + memory.STATES, Index)
+        weights, worst = view(at + memory.TABLES + memory.COLUMN, Weight), Index(0)
         down, across = Index(schedule.axis_words[0]), Index(schedule.run_value_words)
-        off_grid = parameters[OFF_STATE]
+        off_grid = parameters[slots.OFF_STATE]
         for k in range(points):
-            header = (
-                rows[k], rows[_P + k], rows[2 * _P + k], rows[3 * _P + k], rows[4 * _P + k],
-                rows[5 * _P + k], rows[6 * _P + k], rows[7 * _P + k], rows[8 * _P + k],
-                rows[9 * _P + k], zero, off_grid, zero, zero, integers[_CELL + k],
-                rows[_NEAR + k], rows[_NEAR + _P + k], rows[_NEAR + 2 * _P + k],
-                rows[_NEAR + 3 * _P + k],
-            )  # fmt: skip
-            first, weight = locate(rows[_GIVEN + k], header, parameters, integers[_COUNT + k])
+            own = (*header_of(rows, k), zero, off_grid, zero, zero)
+            header = (*own, integers[_CELL + k], *near_of(rows, _NEAR + k))
+            first, weight = locate(rows[_GIVEN + k], (header, parameters, integers[_COUNT + k]))
             level = Index(max(first, Index(0)) + max(integers[_START + k], Index(0)))
             corners[k], states[k] = level * down + Index(k) * across, first
             worst = min(worst, first)
-            if taps > 1:
-                weights[k] = weight[0]
-            if taps > 2:
-                weights[k + PITCH], weights[k + 2 * PITCH] = weight[1], weight[2]
-                weights[k + 3 * PITCH] = weight[3]
+            keep(weights, k, weight)
         view(at, TILE).worst = worst
 
     return jit(fill)

@@ -1,7 +1,8 @@
 """Compiles a stage to machine code once, and keeps it on disk.
 
 Stages call each other by address. So each is specialised only by what it uses, and a new
-combination of rank, method and types compiles little or nothing.
+combination of rank, method and types compiles little or nothing. All use of Numba's internals is
+here.
 """
 
 import hashlib
@@ -18,7 +19,8 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 
-from gpubatch.backends.cpu.loops.pointers import STAGE_ARGUMENTS
+from gpubatch import formulas
+from gpubatch.backends.cpu.loops.pointers import STAGE_ARGUMENTS, select
 from gpubatch.formulas.dialect import Formula
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -34,7 +36,7 @@ def _entry(a: int, b: int, c: int, d: int, e: int) -> None:
 
 
 class _Jit:
-    floor = np.floor
+    floor, rint, where = np.floor, np.rint, select
 
     def __init__(self, name: str) -> None:
         self._names = (f"{name}_{serial}" for serial in itertools.count())
@@ -83,5 +85,6 @@ def _renamed(function: Any, name: str, names: dict[str, Any]) -> FunctionType:
 
 @cache
 def _sources_digest() -> bytes:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    folders = (Path(formulas.__file__).parent, Path(__file__).parent)
+    sources = [path for folder in folders for path in sorted(folder.glob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()

@@ -4,10 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 STAGE_ARGUMENTS = 5
+_BYTES = ir.IntType(8).as_pointer()
 
 
 def _view(_typing: Any, address: Any, kind: Any) -> Any:
@@ -24,8 +24,9 @@ def _move(_typing: Any, target: Any, source: Any, nbytes: Any) -> Any:
     """Copy bytes. A constant count becomes one load and one store."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, to, origin, arguments[2], 1)
+        to, origin = (builder.inttoptr(address, _BYTES) for address in arguments[:2])
+        copy = builder.module.declare_intrinsic("llvm.memcpy", [_BYTES, _BYTES, ir.IntType(64)])
+        builder.call(copy, [to, origin, arguments[2], ir.IntType(1)(0)])
 
     return types.void(types.int64, types.int64, types.int64), generate
 
@@ -36,7 +37,7 @@ def _call(_typing: Any, stage: Any, values: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         word = ir.IntType(64)
         function = ir.FunctionType(ir.VoidType(), [word] * STAGE_ARGUMENTS)
-        given = cgutils.unpack_tuple(builder, arguments[1])
+        given = [builder.extract_value(arguments[1], k) for k in range(len(values))]
         padding = [word(0)] * (STAGE_ARGUMENTS - len(given))
         builder.call(builder.inttoptr(arguments[0], function.as_pointer()), given + padding)
 
@@ -48,15 +49,23 @@ def _prefetch(_typing: Any, address: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        kind = ir.FunctionType(ir.VoidType(), [_BYTES, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", (), kind)
         read, second_level, data = flag(0), flag(2), flag(1)
-        line = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        line = builder.inttoptr(arguments[0], _BYTES)
         builder.call(function, [line, read, second_level, data])
 
     return types.void(types.int64), generate
 
 
+def _select(_typing: Any, _condition: Any, kind: Any, _other: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return kind(types.boolean, kind, kind), generate
+
+
+select = intrinsic(_select)
 prefetch = intrinsic(_prefetch)
 view = intrinsic(_view)
 move = intrinsic(_move)

@@ -1,64 +1,52 @@
-"""Stages of `conservative` on shared nodes. They sum whole lines at a time, which vectorises.
+"""Stages that sum over bands of shared cells. They do whole lines at a time, which vectorises.
 
 A line runs along the batch if that is innermost in memory, and otherwise along the last axis.
 """
 
 import numpy as np
 
-from gpubatch.backends.cpu.loops.memory import (
-    BAND,
-    BANDS,
-    CALL,
-    MAPPED,
-    OUT,
-    POSITIONS,
-    SCRATCH_STAGING,
-    VALUES,
-)
+from gpubatch.backends.cpu.loops import memory
+from gpubatch.backends.cpu.loops.memory import CALL, MAPPED, OUT, POSITIONS, STRIP, SUMS, VALUES
 from gpubatch.backends.cpu.loops.pointers import call, view
-from gpubatch.formulas.averages import (
-    NOTHING,
-    Sum,
-    add_weighted,
-    build_band,
-    build_mean,
-    build_read,
-    build_sums,
-)
-from gpubatch.formulas.blend import Blend
+from gpubatch.formulas import averages
+from gpubatch.formulas.averages import NOTHING, Sum
+from gpubatch.formulas.conversion import build_decoding, build_put
 from gpubatch.formulas.dialect import MAX_AXES, Compiler, Formula, Numbers, Pointer
-from gpubatch.formulas.parameters import BAD_COLUMN
+from gpubatch.formulas.slots import BAD_COLUMN, FILLS
+from gpubatch.formulas.spec import Blend, bytes_of
 
 SUM_BYTES = 8
 
 
 def build_batch_lines(jit: Compiler, blend: Blend) -> Formula:
     """Each line is one target cell of many members."""
-    (Word, parts), axes = blend.element, len(blend.taps)
+    Word, Target, parts, axes = blend.word, blend.target_word, blend.parts, len(blend.taps)
     start_line, sum_line = _build_start(jit, axes), _build_line(jit, blend, axes - 1)
-    mean, word_bytes = build_mean(jit, blend), blend.element.word_bytes
-    skips = blend.skips
+    mean, word_bytes = averages.build_mean(jit, blend), bytes_of(Target)
+    skips, put = blend.skips, build_put(jit, blend)
 
-    def store(out: Pointer, step: int, sums: Pointer, room: int, count: int) -> None:
+    def store(out: Numbers, step: int, sums: Pointer, room: int, count: int) -> None:
         for member in range(count):
             for part in range(parts):
                 at = member * parts + part
-                out[member * step + part] = mean((sums[at], sums[at + room] if skips else Sum(1)))
+                value = mean((sums[at], sums[at + room] if skips else Sum(1)))
+                put(out, member * step + part, value)
 
     store_line = jit(store)
 
     def batch_lines(scratch: int) -> None:
         job, mapped = view(scratch, CALL), view(scratch + MAPPED, np.int64)
-        plan, fills = view(job.schedule, BANDS), view(job.fills, Word)
+        plan, constants = view(job.schedule, SUMS), view(job.constants, Word)
         step = plan.line_out_bytes // word_bytes
         for line in range(plan.lines):
             state, corner, bands = start_line(scratch, line)
-            count = min(plan.line_piece, plan.line_size - mapped[BAND])
-            out = view(job.out + mapped[OUT], Word)
+            count = min(plan.line_piece, plan.line_size - mapped[STRIP])
+            out = (view(job.out + mapped[OUT], Target), constants, view(job.lost, Word))
             if state < 0:
                 for member in range(count):
                     for part in range(parts):
-                        out[member * step + part] = fills[(state - BAD_COLUMN) * parts + part]
+                        fill = constants[FILLS + (state - BAD_COLUMN) * parts + part]
+                        put(out, member * step + part, fill)
                 continue
             sums = view(sum_line(scratch, corner, count, bands), Sum)
             if step == parts:
@@ -71,18 +59,19 @@ def build_batch_lines(jit: Compiler, blend: Blend) -> Formula:
 
 def build_axis_lines(jit: Compiler, blend: Blend) -> Formula:
     """Each line is summed over the other axes, and then cell by cell along its own."""
-    (Word, parts), last = blend.element, len(blend.taps) - 1
+    Word, Target, parts, last = blend.word, blend.target_word, blend.parts, len(blend.taps) - 1
     start_line, sum_line = _build_start(jit, last), _build_line(jit, blend, last - 1)
-    band_of, mean = build_band(jit, np.int64), build_mean(jit, blend)
+    band_of, mean = averages.build_band(jit, np.int64), averages.build_mean(jit, blend)
     Source, read = _source_of(jit, blend, last)
-    sums, word_bytes = build_sums(jit, read, 0), blend.element.word_bytes
+    sums, word_bytes = averages.build_sums(jit, read, 0), bytes_of(blend.source_word)
+    put, decoding, out_bytes = build_put(jit, blend), build_decoding(jit, blend), bytes_of(Target)
 
     def axis_lines(scratch: int) -> None:
         job, mapped = view(scratch, CALL), view(scratch + MAPPED, np.int64)
-        plan, fills = view(job.schedule, BANDS), view(job.fills, Word)
+        plan, constants = view(job.schedule, SUMS), view(job.constants, Word)
         parameters, origin = view(job.parameters[last], Sum), job.origins[last]
         start = view(job.positions[last], np.int64)[0]
-        cells, out_bytes, room = plan.line_size, plan.line_out_bytes, plan.room
+        cells, out_step, room = plan.line_size, plan.line_out_bytes // out_bytes, plan.room
         low, high = job.sizes[last], 0
         for cell in range(cells):
             first, band = band_of(parameters, start + cell, origin)
@@ -94,25 +83,29 @@ def build_axis_lines(jit: Compiler, blend: Blend) -> Formula:
             source += low * plan.line_words * word_bytes
             if last > 0 and state >= 0 and high > low:
                 source = sum_line(scratch, source, high - low, bands)
-            words, out = view(source, Source), job.out + mapped[OUT]
+            values = (view(source, Source), decoding(constants, 0))
+            out = (view(job.out + mapped[OUT], Target), constants, view(job.lost, Word))
             for cell in range(cells):
                 first, band = band_of(parameters, start + cell, origin)
-                target, worst = view(out + cell * out_bytes, Word), min(first, state)
+                worst, at = min(first, state), cell * out_step
                 for part in range(parts):
                     if worst < 0:
-                        target[part] = fills[(worst - BAD_COLUMN) * parts + part]
+                        put(out, at + part, constants[FILLS + (worst - BAD_COLUMN) * parts + part])
                     else:
                         steps = (step, 0, 0, room if last else parts - 1 - 2 * part)
-                        target[part] = mean(
-                            sums(words, (first - low) * step + part, steps, (band,))
-                        )
+                        corner = (first - low) * step + part
+                        if band[2] == 2:  # the commonest count, which as a constant needs no loop
+                            total = sums(values, corner, steps, ((band[0], band[1], 2),))
+                        else:
+                            total = sums(values, corner, steps, (band,))
+                        put(out, at + part, mean(total))
 
     return axis_lines
 
 
 def _build_start(jit: Compiler, axes: int) -> Formula:
     """`start_line(scratch, line)` gives its state, corner and bands over the first `axes`."""
-    band_of = build_band(jit, np.int64)
+    band_of = averages.build_band(jit, np.int64)
 
     def along_axis(scratch: int, axis: int) -> Numbers:
         job = view(scratch, CALL)
@@ -128,13 +121,10 @@ def _build_start(jit: Compiler, axes: int) -> Formula:
 
     def start_line(scratch: int, line: int) -> Numbers:
         job = view(scratch, CALL)
-        plan = view(job.schedule, BANDS)
+        plan = view(job.schedule, SUMS)
         call(plan.mapper, (plan.table, line, scratch + MAPPED))
-        (a, first), (b, second), (c, third) = (
-            along(scratch, 0),
-            along(scratch, 1),
-            along(scratch, 2),
-        )
+        (a, first), (b, second) = along(scratch, 0), along(scratch, 1)
+        c, third = along(scratch, 2)
         corner = a * plan.axis_bytes[0] + b * plan.axis_bytes[1] + c * plan.axis_bytes[2]
         corner += job.values + view(scratch + MAPPED, np.int64)[VALUES]
         return min(a, b, c), corner, (first, second, third)
@@ -146,10 +136,11 @@ def _source_of(jit: Compiler, blend: Blend, axis: int) -> Numbers:
     """The type that an axis sums, and its `read`: values for the first, and sums for the others."""
     skips = blend.skips
 
-    def read_sums(sums: Pointer, at: int, steps: Numbers, bands: Numbers) -> Numbers:
+    def read_sums(values: Numbers, at: int, steps: Numbers, bands: Numbers) -> Numbers:
+        sums, _decoding = values
         return sums[at], sums[at + steps[MAX_AXES]] if skips else Sum(1)
 
-    return (Sum, jit(read_sums)) if axis else (blend.element.word, build_read(jit, blend))
+    return (Sum, jit(read_sums)) if axis else (blend.source_word, averages.build_read(jit, blend))
 
 
 def _build_line(jit: Compiler, blend: Blend, axis: int) -> Formula:
@@ -160,17 +151,17 @@ def _build_line(jit: Compiler, blend: Blend, axis: int) -> Formula:
 
     if axis < 0:
         return jit(values_alone)
-    inner, add = _build_line(jit, blend, axis - 1), jit(add_weighted)
+    inner, add = _build_line(jit, blend, axis - 1), jit(averages.add_weighted)
     Source, read = _source_of(jit, blend, axis)
-    parts, skips = blend.element.parts, blend.skips
+    Word, parts, skips, decoding = blend.word, blend.parts, blend.skips, build_decoding(jit, blend)
 
     def add_to(
-        sums: Pointer, room: int, weight: float, words: Pointer, step: int, count: int
+        sums: Pointer, room: int, weight: float, values: Numbers, step: int, count: int
     ) -> None:
         for item in range(count):
             for part in range(parts):
                 steps, at = (0, 0, 0, room if axis else parts - 1 - 2 * part), item * parts + part
-                value, valid = read(words, item * step + part, steps, steps)
+                value, valid = read(values, item * step + part, steps, steps)
                 sums[at] = add(sums[at], weight, value)
                 if skips:
                     sums[at + room] = add(sums[at + room], weight, valid)
@@ -178,9 +169,10 @@ def _build_line(jit: Compiler, blend: Blend, axis: int) -> Formula:
     add_line = jit(add_to)
 
     def sum_line(scratch: int, corner: int, count: int, bands: Numbers) -> int:
-        plan = view(view(scratch, CALL).schedule, BANDS)
+        job = view(scratch, CALL)
+        plan, decoded = view(job.schedule, SUMS), decoding(view(job.constants, Word), 0)
         room, (parameters, start, taps) = plan.room, bands[axis]
-        address = scratch + SCRATCH_STAGING + axis * (1 + skips) * room * SUM_BYTES
+        address = scratch + memory.STAGING + axis * (1 + skips) * room * SUM_BYTES
         sums = view(address, Sum)
         for half in range(1 + skips):
             for at in range(count * parts):
@@ -188,9 +180,11 @@ def _build_line(jit: Compiler, blend: Blend, axis: int) -> Formula:
         for tap in range(taps):
             words = view(inner(scratch, corner + tap * plan.axis_bytes[axis], count, bands), Source)
             if axis > 0 or plan.line_words == parts:
-                add_line(sums, room, parameters[start + tap], words, parts, count)
+                add_line(sums, room, parameters[start + tap], (words, decoded), parts, count)
             else:
-                add_line(sums, room, parameters[start + tap], words, plan.line_words, count)
+                add_line(
+                    sums, room, parameters[start + tap], (words, decoded), plan.line_words, count
+                )
         return int(address)
 
     return jit(sum_line)

@@ -1,66 +1,65 @@
-"""Stages that need no tiles: per-column nodes, first nodes alone, and counting fills."""
+"""Stages that need no tiles: per-column nodes, first nodes alone, and counting NaNs."""
 
 import numpy as np
 
 from gpubatch.backends.cpu.loops.memory import CALL
 from gpubatch.backends.cpu.loops.pointers import view
-from gpubatch.formulas.blend import Blend
+from gpubatch.formulas import slots
 from gpubatch.formulas.columns import build_column
 from gpubatch.formulas.dialect import Cast, Compiler, Formula
-from gpubatch.formulas.locate import build_locate, read_header
-from gpubatch.formulas.parameters import STEPS, StencilSpec
+from gpubatch.formulas.indexing import generate_loads
+from gpubatch.formulas.locate import build_locate
+from gpubatch.formulas.spec import Blend, StencilSpec
 
 
-def build_columns(jit: Compiler, blend: Blend, locator: StencilSpec, rank: int) -> Formula:
+def build_columns(jit: Compiler, blend: Blend, spec: StencilSpec, rank: int) -> Formula:
     """Does some columns. Their table is the steps, then the shape and strides of their loops."""
-    column = build_column(jit, blend, locator, rank, np.int64)
-    Word, Position, Node = blend.element.word, locator.position, locator.column
-    Coordinate, row = locator.coordinate, 8 * rank
+    column, row = build_column(jit, blend, spec, rank, np.int64), 8 * rank
+    Word, Source, Target = blend.word, blend.source_word, blend.target_word
+    Position, Node, Coordinate = spec.position, spec.column, spec.coordinate
 
     def columns(scratch: int, table: int, first: int, stop: int) -> None:
-        job = view(scratch, CALL)
-        steps, at = view(table, np.int64), table + 8 * STEPS
-        shape = view(at, np.int64)
+        job, at = view(scratch, CALL), table + 8 * slots.STEPS
         strides = (
             view(at + row, np.int64),
             view(at + 2 * row, np.int64),
             view(at + 3 * row, np.int64),
             view(at + 4 * row, np.int64),
         )
-        fills, parameters = view(job.fills, Word), view(job.parameters[0], Coordinate)
-        out, values = view(job.out, Word), view(job.values, Word)
-        positions, nodes = view(job.positions[0], Position), view(job.nodes, Node)
+        arrays = (
+            (view(job.out, Target), view(job.constants, Word), view(job.lost, Word)),
+            view(job.values, Source),
+            view(job.positions[0], Position),
+            view(job.nodes, Node),
+            view(job.parameters[0], Coordinate),
+        )
         for number in range(first, stop):
-            column(number, shape, strides, steps, fills, parameters, out, values, positions, nodes)
+            column(number, view(at, np.int64), strides, view(table, np.int64), arrays)
 
     return columns
 
 
-def build_firsts(jit: Compiler, locator: StencilSpec) -> Formula:
-    Position, Coordinate = locator.position, locator.coordinate
-    locate, header_of = build_locate(jit, locator, np.int64), jit(read_header)
+def build_firsts(jit: Compiler, spec: StencilSpec) -> Formula:
+    Position, Coordinate = spec.position, spec.coordinate
+    locate, header_of = build_locate(jit, spec, np.int64), jit(generate_loads(slots.NODES))
 
     def firsts(table: int, size: int, given: int, count: int, found: int) -> None:
-        parameters, positions, out = (
-            view(table, Coordinate),
-            view(given, Position),
-            view(found, np.int64),
-        )
-        header = header_of(parameters)
+        parameters, positions = view(table, Coordinate), view(given, Position)
+        axis, out = (header_of(parameters, 0), parameters, size), view(found, np.int64)
         for point in range(count):
-            out[point] = locate(positions[point], header, parameters, size)[0]
+            out[point] = locate(positions[point], axis)[0]
 
     return firsts
 
 
-def build_tally(jit: Compiler, Bits: Cast, parts: int) -> Formula:
+def build_nan_counter(jit: Compiler, Bits: Cast, parts: int) -> Formula:
     """Counts NaNs, and those with each of three payloads, which it takes off."""
     Real = np.dtype(f"f{np.dtype(Bits).itemsize}").type
     nan, infinity = (Real(x).view(Bits) for x in (np.nan, np.inf))
     magnitude = Bits(np.iinfo(Bits).max >> 1)
     one, two, three = (Bits(nan + k) for k in (1, 2, 3))
 
-    def tally(array: int, count: int, counts: int) -> None:
+    def count_nans(array: int, count: int, counts: int) -> None:
         words, found = view(array, Bits), view(counts, np.int64)
         missing = ones = twos = threes = 0
         for value in range(count):
@@ -75,4 +74,4 @@ def build_tally(jit: Compiler, Bits: Cast, parts: int) -> Formula:
                 words[value * parts] = nan if (word >= one) & (word <= three) else word
         found[0], found[1], found[2], found[3] = missing, ones, twos, threes
 
-    return tally
+    return count_nans

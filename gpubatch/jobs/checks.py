@@ -1,0 +1,122 @@
+"""Looks at a field's positions before any work starts, one step at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpubatch.arrays import Array
+from gpubatch.backends.registry import open_backend
+from gpubatch.cf.fields import Field, Step
+from gpubatch.cf.times import NOT_A_TIME
+from gpubatch.errors import JobRefusedError, OffGridError
+from gpubatch.execution.plan import Plan, plan_in_chunks
+from gpubatch.execution.reading import Reader
+from gpubatch.operators.fills import count_causes
+from gpubatch.planning.blocks import block_region, grid_of
+
+_MOST_SAMPLED = 16  # slabs
+
+
+class _Slabs:
+    """Those of a step that differ in their positions or nodes."""
+
+    def __init__(self, step: Step, plan: Plan | None) -> None:
+        is_planned = plan is not None and step is plan.field.steps[-1]
+        self.step, self._slab = step, (plan if plan and is_planned else plan_in_chunks(step)).slab
+        varying = {dim for each in step.positions for x in each.variables for dim in x.dims}
+        grid = zip(step.dims, grid_of(step.shape, self._slab), strict=True)
+        self._grid = tuple(size if dim in varying else min(size, 1) for dim, size in grid)
+        self.count = math.prod(self._grid)
+
+    def read(self, *, sampled: bool) -> Iterator[tuple[list[Array], Array | None]]:
+        """The positions and the nodes of each, or of some from the first to the last."""
+        operator = self.step.operator
+        reader = Reader([self.step], open_backend("cpu").new_context(), {})
+        sample = np.unique(
+            np.linspace(0, self.count - 1, min(self.count, _MOST_SAMPLED)).astype(int)
+        )
+        for number in sample if sampled else range(self.count):
+            index = tuple(map(int, np.unravel_index(number, self._grid)))
+            region = block_region(self.step.shape, self._slab, index)
+            yield operator.read_positions(region, reader), operator.read_nodes(region, reader)
+
+
+def share_off_grid(plan: Plan) -> tuple[float, bool]:
+    """The share of positions that are off the grid, and whether it comes from only a sample."""
+    on_grid, is_sampled = 1.0, False
+    for step in plan.field.steps:
+        slabs, rules = _Slabs(step, plan), [math.nan] * len(step.axes)
+        counts = [_count_off_grid(step, *x, rules) for x in slabs.read(sampled=True)]
+        on_grid *= 1 - sum(x for x, _ in counts) / max(1, sum(x for _, x in counts))
+        is_sampled |= slabs.count > _MOST_SAMPLED
+    return 1 - on_grid, is_sampled
+
+
+def check_allowed(plan: Plan) -> None:
+    """Fails now, before an earlier output is replaced, where some sampled slab would fail."""
+    for step in (x for x in plan.field.steps if x.operator.may_refuse):
+        try:
+            for positions, nodes in _Slabs(step, plan).read(sampled=True):
+                step.operator.check(positions, nodes)
+        except OffGridError as error:
+            raise OffGridError(f"'{step.name}': {error}") from None
+
+
+def check_some_on_grid(field: Field, plan: Plan | None = None) -> None:
+    """Every position off the grid is nearly always a mix-up of units or of axes.
+
+    Lazy positions and nodes are not looked at.
+    """
+    for step in field.steps:
+        is_lazy = any(hasattr(x.data, "dask") for x in step.variables[1:])
+        if not (is_lazy or all(x.has_own_rule for x in step.axes) or _starts_on_grid(step)):
+            _check_step(step, _Slabs(step, plan))
+
+
+def _starts_on_grid(step: Step) -> bool:
+    """Whether the first position is plainly between nodes, which spares most calls a probe."""
+    for axis, positions in zip(step.axes, step.targets, strict=True):
+        if axis.nodes is None or 0 in positions.shape:
+            return False
+        first = positions.read((slice(0, 1),) * len(positions.dims)).item()
+        # With a period, two neighbours may stand on either side of a region's gap.
+        ends = axis.nodes[[0, -1] if axis.rules.period is None else [0, 0]]
+        if not ends.min() <= first <= ends.max():
+            return False
+    return True
+
+
+def _check_step(step: Step, slabs: _Slabs) -> None:
+    rules = ["clamp" if axis.has_own_rule else math.nan for axis in step.axes]
+    extremes: list[list[Any]] = [[] for _ in range(len(step.axes) + 1)]
+    for positions, nodes in slabs.read(sampled=False):
+        off_grid, total = _count_off_grid(step, positions, nodes, rules)
+        if off_grid < total:
+            return
+        for seen, x in zip(extremes, (nodes, *step.operator.as_given(positions)), strict=True):
+            valid = () if x is None else x[(x == x) & (x != NOT_A_TIME)]
+            seen += [np.min(valid), np.max(valid)] if len(valid) else []
+    if not slabs.count:
+        return
+    ranges = []
+    for axis, seen in zip(step.axes, extremes[1:], strict=True):
+        ends = extremes[0] if axis.columns else [0, step.values.sizes[axis.dim] - 1]
+        known = axis.describe(np.array(ends) if axis.nodes is None else axis.nodes)
+        given = axis.describe(np.array(seen))
+        ranges.append(f"'{axis.dim}' has nodes from {known} and positions from {given}")
+    raise JobRefusedError(
+        f"every position is off the grid: {'; '.join(ranges)}. "
+        "Check their units, or set off_grid if this is meant."
+    )
+
+
+def _count_off_grid(
+    step: Step, positions: list[Array], nodes: Array | None, rules: list[Any]
+) -> tuple[int, int]:
+    """How many positions are off the grid, and of how many."""
+    missing, _ = count_causes(probed := step.operator.probe(positions, nodes, rules))
+    # Beside positions off the grid, those with no value for another reason prove nothing.
+    unproven = missing.missing_input + missing.bad_column if missing.off_grid else 0
+    return missing.off_grid, probed.size - unproven

@@ -1,0 +1,28 @@
+"""Chooses the kind of operator for a method and its axes."""
+
+from collections.abc import Sequence
+
+from gpubatch.arrays.encoding import Encoding, floating_type
+from gpubatch.arrays.geometry import Arrangement
+from gpubatch.formulas.methods import result_type
+from gpubatch.formulas.spec import Method
+from gpubatch.operators.along_axes import AlongAxes
+from gpubatch.operators.axis_table import AxisSpec, ColumnNodes
+from gpubatch.operators.cells import check_grid
+from gpubatch.operators.column import ColumnOperator
+from gpubatch.operators.stencil import StencilOperator
+from gpubatch.operators.weights import WeightsOperator
+
+
+def operator_for(
+    layout: Arrangement, axes: Sequence[AxisSpec], method: Method, values: Encoding, *, skips: bool
+) -> AlongAxes:
+    dtype = result_type(floating_type(values.stored) if values.packed else values.stored, method)
+    encoding = Encoding(dtype, () if dtype.kind in "fc" else values.missing)
+    kind: type[AlongAxes] = StencilOperator
+    if method.takes_cells:
+        check_grid(method, layout)
+        kind = WeightsOperator
+    if any(isinstance(axis.nodes, ColumnNodes) for axis in axes):
+        kind = ColumnOperator
+    return kind(layout, axes, method, encoding, skips)
