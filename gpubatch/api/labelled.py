@@ -17,6 +17,7 @@ from gpubatch.cf.packing import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.loading import validate
 from gpubatch.config.schema import Operation, Stored
+from gpubatch.errors import JobRefusedError, WrongTypeError
 from gpubatch.execution.caller_arrays import array_of
 from gpubatch.formulas.methods import METHODS
 from gpubatch.io.inputs.formats import open_dataset
@@ -56,13 +57,17 @@ def interp(
     xarray.Dataset or xarray.DataArray
         What `run` would have written.
     """
+    if not (isinstance(data, xr.Dataset | xr.DataArray) and isinstance(axes, Mapping)):
+        raise WrongTypeError("interp takes a Dataset or a DataArray, and a mapping of axes")
     name = None
     if isinstance(data, xr.DataArray):
         is_usable = isinstance(data.name, str) and data.name not in (*data.coords, *data.dims)
         name = data.name if is_usable else LONE_ARRAY
     source: xr.Dataset = data.to_dataset(name=name) if isinstance(data, xr.DataArray) else data
     if unnamed := [x for x in (*source.variables, *source.dims) if not isinstance(x, str)]:
-        raise TypeError(f"variables and dimensions must be named by text; rename {unnamed[0]!r}")
+        raise WrongTypeError(
+            f"variables and dimensions must be named by text; rename {unnamed[0]!r}"
+        )
     given: dict[str, Dataset] = {}
     methods = method.values() if isinstance(method, Mapping) else [method]
     settings = {
@@ -101,7 +106,7 @@ def interp(
     if isinstance(data, xr.Dataset):
         return result
     if name not in result:
-        raise ValueError(f"cannot interpolate '{name}': {contents.left_out[str(name)]}")
+        raise JobRefusedError(f"cannot interpolate '{name}': {contents.left_out[str(name)]}")
     return result[name].rename(data.name)
 
 
@@ -140,7 +145,7 @@ def _axis_settings(
                 continue
             known = (METHODS.get(str(x).lower()) for x in (*methods, settings.get("method")))
             if "bounds" in links and any(x and x.takes_cells for x in known):
-                raise ValueError(
+                raise JobRefusedError(
                     f"axes.{dim}.{key} states bounds, which a DataArray cannot hold. Pass its "
                     "Dataset in its place, or remove the attribute to use midpoints."
                 )
@@ -148,7 +153,7 @@ def _axis_settings(
         if not isinstance(value, xr.DataArray | xr.Variable):
             value = as_lazy_or_numpy(value, key)
             if value.ndim != 1:
-                raise ValueError(
+                raise JobRefusedError(
                     f"axes.{dim}.{key} must be 1-D, or a DataArray, not of shape {value.shape}"
                 )
             if value.dtype.kind == "U" or (

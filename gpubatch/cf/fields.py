@@ -21,6 +21,7 @@ from gpubatch.formulas.spec import Method
 from gpubatch.operators.along_axes import AlongAxes
 from gpubatch.operators.chain import Chain
 from gpubatch.operators.contract import Operator
+from gpubatch.operators.fills import is_numeric
 from gpubatch.operators.kinds import operator_for
 
 
@@ -96,6 +97,13 @@ def resolve_field(
         steps.append(last := _resolve_step(given, axes, methods[axes[0]], source, skips, known))
         outline = np.broadcast_to(np.zeros((), last.operator.dtype), last.shape)
         given = Variable(values.name, last.dims, outline, last.attrs)
+    first, *later = steps
+    is_filled = first.columns and is_numeric(first.axes[0].rules.off_grid)
+    if is_filled and not all(step.operator.method.copies_bits for step in later):
+        raise JobRefusedError(
+            f"axes.{first.axes[0].dim}: a number for off_grid would be blended into neighbouring "
+            "columns by the other axes. Set this axis's off_grid to nan, clamp or extrapolate."
+        )
     positions = tuple(each for step in steps for each in step.positions)
     operator = reduce(Chain, list[Operator](step.operator for step in steps))
     return Field(values, positions, operator, last.dims, last.attrs, last.encoding, tuple(steps))

@@ -12,7 +12,7 @@ from gpubatch.arrays import Array, Region
 from gpubatch.arrays.regions import shape_of
 from gpubatch.backends.registry import open_backend
 from gpubatch.cf.fields import Field
-from gpubatch.execution.evaluator import BlockEvaluator
+from gpubatch.execution.evaluator import SlabEvaluator
 from gpubatch.execution.plan import Plan
 
 
@@ -50,4 +50,4 @@ def evaluate_on_cpu(
         return np.empty((len(fields), *shape_of(region)), fields[0].encoding.stored)
     context = open_backend("cpu").new_context()
     context.threads = threads
-    return BlockEvaluator(fields, window).evaluate(region, context).values
+    return SlabEvaluator(fields, window).evaluate(region, context).values

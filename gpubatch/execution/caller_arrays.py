@@ -19,7 +19,7 @@ from gpubatch.backends.registry import open_backend
 from gpubatch.cf.fields import Field, Positions
 from gpubatch.cf.variable import Variable
 from gpubatch.execution.array import evaluate_on_cpu
-from gpubatch.execution.evaluator import BlockEvaluator
+from gpubatch.execution.evaluator import SlabEvaluator
 from gpubatch.execution.plan import Plan, plan_in_chunks
 from gpubatch.execution.reading import Reader, region_of
 from gpubatch.operators.contract import VALUES
@@ -65,7 +65,7 @@ def _computed(field: Field, threads: int | None) -> Array:
     edges = regular_edges(data.shape, contiguous_chunks(data.shape, data.itemsize))
     chunked = _InMemory(values.edges, data.dtype, lambda _, region: data[region], edges)
     plan = plan_in_chunks(replace(field, values=replace(values, data=chunked)), MOST_COPIED_BYTES)
-    evaluator, context = BlockEvaluator.of(plan), open_backend("cpu").new_context()
+    evaluator, context = SlabEvaluator.of(plan), open_backend("cpu").new_context()
     out, context.threads = np.empty(field.shape, operator.dtype), threads
     for region in map(plan.region, plan.indices()):
         out[region] = evaluator.evaluate(region, context).values[0]

@@ -18,7 +18,7 @@ from gpubatch.execution.reading import Reader, naming_failures
 from gpubatch.operators.contract import Missing, Result, Target
 
 
-class BlockEvaluator:
+class SlabEvaluator:
     """A stack of variables on one backend, for any number of threads."""
 
     def __init__(

@@ -14,7 +14,7 @@ from gpubatch.arrays import Array, Region, Shape
 from gpubatch.arrays.regions import within
 from gpubatch.backends.backend import Backend
 from gpubatch.execution.array import result_array
-from gpubatch.execution.evaluator import BlockEvaluator
+from gpubatch.execution.evaluator import SlabEvaluator
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import naming_failures
 from gpubatch.io.objects import Objects
@@ -71,7 +71,7 @@ class BlockWriter:
 
     def _written_array(self, assignment: Assignment) -> tuple[str, Any]:
         array = result_array(
-            assignment.plan, partial(self._evaluate, BlockEvaluator.of(assignment.plan))
+            assignment.plan, partial(self._evaluate, SlabEvaluator.of(assignment.plan))
         )
         written = array.map_blocks(
             partial(self._write, assignment),
@@ -81,7 +81,7 @@ class BlockWriter:
         )
         return written.name, optimize_blockwise(written.dask, keys=[written.name])
 
-    def _evaluate(self, evaluator: BlockEvaluator, region: Region) -> Array:
+    def _evaluate(self, evaluator: SlabEvaluator, region: Region) -> Array:
         mine = self._thread
         (values, mine.missing), mine.region = evaluator.evaluate(region, mine.context), region
         return values

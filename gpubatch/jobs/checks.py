@@ -19,7 +19,7 @@ from gpubatch.planning.blocks import block_region, grid_of
 _MOST_SAMPLED = 16  # slabs
 
 
-class _Slabs:
+class _PositionSlabs:
     """Those of a step that differ in their positions or nodes."""
 
     def __init__(self, step: Step, plan: Plan | None) -> None:
@@ -47,7 +47,7 @@ def share_off_grid(plan: Plan) -> tuple[float, bool]:
     """The share of positions that are off the grid, and whether it comes from only a sample."""
     on_grid, is_sampled = 1.0, False
     for step in plan.field.steps:
-        slabs, rules = _Slabs(step, plan), [math.nan] * len(step.axes)
+        slabs, rules = _PositionSlabs(step, plan), [math.nan] * len(step.axes)
         counts = [_count_off_grid(step, *x, rules) for x in slabs.read(sampled=True)]
         on_grid *= 1 - sum(x for x, _ in counts) / max(1, sum(x for _, x in counts))
         is_sampled |= slabs.count > _MOST_SAMPLED
@@ -58,7 +58,7 @@ def check_allowed(plan: Plan) -> None:
     """Fails now, before an earlier output is replaced, where some sampled slab would fail."""
     for step in (x for x in plan.field.steps if x.operator.may_refuse):
         try:
-            for positions, nodes in _Slabs(step, plan).read(sampled=True):
+            for positions, nodes in _PositionSlabs(step, plan).read(sampled=True):
                 step.operator.check(positions, nodes)
         except OffGridError as error:
             raise OffGridError(f"'{step.name}': {error}") from None
@@ -72,7 +72,7 @@ def check_some_on_grid(field: Field, plan: Plan | None = None) -> None:
     for step in field.steps:
         is_lazy = any(hasattr(x.data, "dask") for x in step.variables[1:])
         if not (is_lazy or all(x.has_own_rule for x in step.axes) or _starts_on_grid(step)):
-            _check_step(step, _Slabs(step, plan))
+            _check_step(step, _PositionSlabs(step, plan))
 
 
 def _starts_on_grid(step: Step) -> bool:
@@ -88,7 +88,7 @@ def _starts_on_grid(step: Step) -> bool:
     return True
 
 
-def _check_step(step: Step, slabs: _Slabs) -> None:
+def _check_step(step: Step, slabs: _PositionSlabs) -> None:
     rules = ["clamp" if axis.has_own_rule else math.nan for axis in step.axes]
     extremes: list[list[Any]] = [[] for _ in range(len(step.axes) + 1)]
     for positions, nodes in slabs.read(sampled=False):

@@ -41,7 +41,10 @@ class Prepared:
         read = [x for field in contents.fields for x in field.variables]
         read += [*contents.copied, *(x for axis in contents.axes for x in axis.uses)]
         inputs = sources.take_fingerprints({x.name for x in read}, output_location(job))
-        self.identity = Identity(settings_of(job), inputs, group, names)
+        settings = settings_of(job)
+        if any(len(field.steps) > 1 for field in contents.fields):
+            settings["the order of axes"] = list(job.axes)
+        self.identity = Identity(settings, inputs, group, names)
 
 
 def output_location(job: Job) -> Location:

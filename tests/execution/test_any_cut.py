@@ -17,7 +17,7 @@ from gpubatch.backends.registry import open_backend
 from gpubatch.cf.contents import resolve_contents
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import load_job
-from gpubatch.execution.evaluator import BlockEvaluator
+from gpubatch.execution.evaluator import SlabEvaluator
 from gpubatch.execution.plan import plan_fields
 from gpubatch.io.objects import Files
 from gpubatch.planning import blocks
@@ -48,7 +48,7 @@ def by_blocks(variables, job, window_nodes, device):
     (plan,) = plan_fields(fields, job.output, Limits(2**30), 1000)
     window = window_nodes * plan.work.members(plan.slab) * plan.work.itemsize
     plan = replace(plan, window=window, block=plan.slab)
-    evaluator, context = BlockEvaluator.of(plan), device.new_context()
+    evaluator, context = SlabEvaluator.of(plan), device.new_context()
     out, missing = np.full((2, *plan.field.shape), 7, np.float32), 0
     for index in plan.indices():
         out[:, *plan.region(index)], counts = evaluator.evaluate(plan.region(index), context)

@@ -13,11 +13,11 @@ from gpubatch.cf.contents import resolve_contents
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import load_job
 from gpubatch.errors import JobRefusedError
-from gpubatch.execution.evaluator import BlockEvaluator
+from gpubatch.execution.evaluator import SlabEvaluator
 from gpubatch.execution.plan import plan_fields
 from gpubatch.jobs.verify import verify_job
 from gpubatch.planning.workload import Limits
-from tests.helpers import assert_same_bits, job_for, load, save
+from tests.helpers import assert_same_bits, climate, job_for, load, save
 
 DIMS = ("t", "z", "y", "x")
 LEVELS = {"z": {"from": "p", "to": [2.0, 4.5, 6, 40]}}
@@ -71,7 +71,7 @@ def test_any_cut_gives_the_same_bits_within_its_limit(approx, source, share):
     least = plan.work.members(plan.slab) * plan.work.stencil_bytes
     plan = replace(plan, window=max(least, share * plan.window), block=plan.slab)
     context = open_backend("cpu" if approx.library is np else "cuda").new_context()
-    out, evaluator = np.zeros((2, *plan.field.shape), np.float32), BlockEvaluator.of(plan)
+    out, evaluator = np.zeros((2, *plan.field.shape), np.float32), SlabEvaluator.of(plan)
     for region in map(plan.region, plan.indices()):
         out[:, *region] = evaluator.evaluate(region, context).values
     expected = separately(source, LEVELS, *({dim: axes[dim]} for dim in "yx"))
@@ -89,3 +89,19 @@ def test_paired_axes_need_one_method(source):
     at = xr.DataArray([1.0, 2], dims="station")
     with pytest.raises(JobRefusedError, match="both run along 'station'"):
         gpubatch.interp(source, {"y": at, "x": {"to": at, "method": "cubic"}})
+
+
+def test_the_order_of_steps_is_part_of_the_job(tmp_path):
+    axes = {"lon": {"to": [12, 31], "method": "pchip"}, "lat": {"to": [5, 33]}}
+    job = job_for(tmp_path, climate(), axes)
+    gpubatch.run(job)
+    with pytest.raises(JobRefusedError, match="order of axes"):
+        gpubatch.run(job | {"axes": dict(reversed(axes.items()))})
+
+
+def test_a_fill_below_the_ground_is_not_blended_into_data():
+    data = climate()
+    data["p"] = data.t * 0 + np.arange(6)[:, None, None]
+    axes = {"time": {"from": "p", "to": [2, 9]}, "lat": [5.0]}
+    with pytest.raises(JobRefusedError, match="blended into neighbouring columns"):
+        gpubatch.interp(data, axes, off_grid=-9999)

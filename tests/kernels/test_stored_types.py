@@ -12,7 +12,7 @@ from gpubatch.cf.contents import resolve_contents
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import load_job
 from gpubatch.errors import JobFailedError
-from gpubatch.execution.evaluator import BlockEvaluator
+from gpubatch.execution.evaluator import SlabEvaluator
 from gpubatch.execution.plan import plan_fields
 from gpubatch.formulas.methods import METHODS
 from gpubatch.planning.workload import Limits
@@ -42,7 +42,7 @@ def evaluate(backend, variables, axes, dtype=None, **keys):
     ).fields
     (plan,) = plan_fields([stored_as(x, dtype) for x in fields], job.output, Limits(2**30), 1)
     context = backend.new_context()
-    values, missing = BlockEvaluator.of(plan).evaluate(plan.region((0,) * len(plan.slab)), context)
+    values, missing = SlabEvaluator.of(plan).evaluate(plan.region((0,) * len(plan.slab)), context)
     return values.copy(), missing, {x.name: x.nbytes for x in context.watch.collect()}
 
 
