@@ -171,7 +171,8 @@ def _compile_gufunc(loop: Callable[..., None], types: tuple[str, ...], layout: s
     import numba
 
     signature = f"void({', '.join(f'{name}[:]' for name in types)})"
-    return numba.guvectorize([signature], layout, cache=True)(loop)
+    # Not cached on disk: a gufunc that two processes have cached at once crashes on loading.
+    return numba.guvectorize([signature], layout)(loop)
 
 
 def column_gufunc(method: str, dtype: str, position_dtype: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cupyx import jit
 from cupyx.jit import _compile, _cuda_types, _interface
 
 from gpubatch.formulas.dialect import Cast, Formula, Number
@@ -45,6 +46,8 @@ template <class Unsigned> __device__ Unsigned _floor_divide(Unsigned a, Unsigned
 
 # Being unhashable is all that keeps CuPy from passing a tuple to a device function.
 _cuda_types.Tuple.__hash__ = lambda self: hash(str(self))
+# Its guard against endless recursion counts functions, and a wide stencil has over 100.
+jit._n_functions_upperlimit = 10_000
 
 
 class _Indexable(_cuda_types.ArrayBase):  # type: ignore[misc]
