@@ -111,3 +111,11 @@ def interpolated(folder, source, axes=REGRID, **keys):
 def skip_without_tool(reason):
     """CI installs every tool, and sets REQUIRE_TOOLS so that a missing one cannot go unnoticed."""
     (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(reason)
+
+
+def line(values, dtype="f8", nodes=None, dim="x", node_attrs=None, **attrs):
+    """A data set of one variable, `v`, along one dimension."""
+    coordinates = {} if nodes is None else {dim: (dim, nodes, node_attrs)}
+    data = xr.Dataset({"v": (dim, np.array(values, dtype), attrs)}, coordinates)
+    data.v.encoding["_FillValue"] = None
+    return data

@@ -50,7 +50,7 @@ def _examples(tmp_path, monkeypatch):
         coords={
             "member": [2, 3],
             "time": np.array(["2020-01-01", "2021-01-01"], "M8[s]"),
-            "level": [850, 500],
+            "level": ("level", [850, 500], {"units": "millibars"}),
             "lev": ("lev", [0.9, 0.5, 0.2], sigma),
             "latitude": ("latitude", [90.0, 0, -90], {"units": "degrees_north"}),
             "longitude": ("longitude", [0.0, 120, 240], {"units": "degrees_east"}),

@@ -36,6 +36,7 @@ def through_each(folder, values, positions, **options):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("method", METHODS)
 def test_the_same_bits(tmp_path, rng, method, order):
@@ -98,6 +99,7 @@ def test_times_of_any_unit(unit):
         assert_same_bits(np.asarray(result), np.array([2, np.nan]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", [{}, {"dtype": "int16"}, {"zarr_format": 2, "dtype": "float16"}])
 def test_open_is_lazy_and_returns_what_run_writes(tmp_path, output):
     source = climate().assign(u=climate().t * 2)

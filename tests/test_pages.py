@@ -105,6 +105,7 @@ def test_json_and_prometheus_give_the_figures_of_a_real_run(tmp_path):
     assert metric("gpubatch_copy_bytes_per_second", direction="host_to_device") == 0
 
 
+@pytest.mark.slow
 def test_the_report_stands_alone_and_keeps_names_as_text(page, tmp_path):
     source = climate().rename(t=HOSTILE, lon="<b>lon")
     source[HOSTILE].attrs |= {"units": "</p><script>window.hit=1</script>", "<i>note": HOSTILE}
@@ -134,6 +135,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(page, tmp_path):
         assert expected in text
 
 
+@pytest.mark.slow
 def test_the_report_draws_one_axis_as_lines(page, tmp_path):
     wave = np.exp(1j * np.arange(20.0)) * np.where(
         np.arange(20) == 12, np.nan, np.sin(np.arange(20)) + 2

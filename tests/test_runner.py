@@ -53,6 +53,7 @@ def test_the_summary_counts_each_block_once(tmp_path):
     assert summary["workers"]["0"]["read"]["bytes"] == climate().t.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["linear", "cubic"])
 def test_the_result_is_bit_identical_however_the_job_is_cut(tmp_path, rng, method):
     values = rng.random((5, 9, 11, 20), np.float32)

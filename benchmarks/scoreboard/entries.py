@@ -53,7 +53,7 @@ def through_approx(variation: Variation, shape: Shape, *, lazy: bool) -> Contest
     usual = partial(with_xarray, data, positions, method)
     if lazy:
         ours, usual = _computed(ours), _computed(usual)
-    elif method != "conservative":
+    elif not METHODS[method].takes_cells:
         usual = partial(with_scipy, values, axes, method)
     return Contest(ours, usual, partial(_sample, order))
 

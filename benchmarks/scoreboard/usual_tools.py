@@ -10,6 +10,7 @@ import xarray as xr
 from scipy.interpolate import PchipInterpolator, interp1d
 
 from gpubatch.arrays import Array
+from gpubatch.formulas.methods import METHODS
 
 from .stores import NOISE
 
@@ -20,7 +21,10 @@ _XARRAY = {"lower": "zero", "cosine": "linear"}
 
 
 def is_installed(method: str) -> bool:
-    return method != "conservative" or importlib.util.find_spec("xarray_regrid") is not None
+    """No usual tool has `sum` or `mode` by overlap."""
+    if method == "conservative":
+        return importlib.util.find_spec("xarray_regrid") is not None
+    return not METHODS[method].takes_cells
 
 
 def tolerance(method: str) -> dict[str, float]:

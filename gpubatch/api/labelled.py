@@ -1,7 +1,8 @@
 """`interp`, on xarray objects."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,33 +11,42 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from gpubatch.api.lazy import as_lazy_or_numpy
-from gpubatch.arrays.regions import whole
+from gpubatch.api.xarray_variables import dataset_of, decoded, result_of
 from gpubatch.cf import times
-from gpubatch.cf.contents import resolve_contents
-from gpubatch.cf.packing import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.cf.contents import BOUNDS, NODES, Contents, resolve_contents
+from gpubatch.cf.conventions import FORMULA_ATTRIBUTES
+from gpubatch.cf.masking import is_masked, with_masks
+from gpubatch.cf.roles import with_roles
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.loading import validate
-from gpubatch.config.schema import Operation, Stored
+from gpubatch.config.schema import Mask, Operation, Stored
 from gpubatch.errors import JobRefusedError, WrongTypeError
 from gpubatch.execution.caller_arrays import array_of
 from gpubatch.formulas.methods import METHODS
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
-from gpubatch.jobs.checks import check_some_on_grid
+from gpubatch.jobs.checks import check_some_on_grid, leaves_gaps
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
-_LINKS = {"bounds", "formula_terms"}  # to other variables, that an axis needs
-_MOVED_TO_ENCODING = ("bounds", "climatology", "formula_terms", "grid_mapping")
+_LINKS = {"bounds", *FORMULA_ATTRIBUTES}  # to other variables, that an axis needs
+
+
+class _Call(Operation):
+    mask: Mask = "all"
 
 
 def interp(
     data: Labelled,
     axes: Mapping[Hashable, Any],
     *,
-    method: str | Mapping[str, str] = "linear",
+    method: str | Mapping[str, str] | None = None,
     off_grid: float | str | None = None,
     missing: str = "propagate",
+    min_valid: float = 0,
+    angles: Sequence[str] = (),
+    treat: Mapping[str, str] | None = None,
+    mask: str = "all",
 ) -> Labelled:
     """Interpolate a Dataset or a DataArray, lazily if it is backed by Dask.
 
@@ -46,16 +56,24 @@ def interp(
     axes : mapping
         As in a job file, with arrays allowed in place of names. An axis may be just its positions:
         ``{"lat": lats, "lon": {"to": lons, "period": 360}}``.
-    method : str or mapping
-        One for all variables, or one for each by name.
+    method : str or mapping, optional
+        One for all variables, or one for each by name. By default linear, or nearest for labels.
     off_grid : float or {"clamp", "extrapolate", "error"}, optional
         If it is not given it is NaN, and positions that are all off the grid are an error.
     missing : {"propagate", "skip"}
+    min_valid, angles, treat, mask
+        As the keys of a job.
 
     Returns
     -------
     xarray.Dataset or xarray.DataArray
         What `run` would have written.
+
+    Warns
+    -----
+    UserWarning
+        Of each variable that is left out, other than the old nodes and their bounds, and of one in
+        memory whose valid range has masked values.
     """
     if not (isinstance(data, xr.Dataset | xr.DataArray) and isinstance(axes, Mapping)):
         raise WrongTypeError("interp takes a Dataset or a DataArray, and a mapping of axes")
@@ -74,40 +92,63 @@ def interp(
         str(dim): _axis_settings(str(dim), axis, source, given, methods)
         for dim, axis in axes.items()
     }
-    keys = {"axes": settings, "method": method, "off_grid": off_grid, "missing": missing}
-    operation = validate(Operation, keys, "the call of interp", Path.cwd())
+    keys: dict[str, Any] = {
+        "axes": settings,
+        "method": method,
+        "off_grid": off_grid,
+        "missing": missing,
+    }
+    keys |= {"min_valid": min_valid, "angles": angles, "treat": treat or {}, "mask": mask}
+    operation = validate(_Call, keys, "the call of interp", Path.cwd())
 
     def opener(stored: Stored, key: str) -> Dataset:
-        return given.get(stored.path) or open_dataset(
-            Location(stored.path, stored.storage_options), key
-        )
+        if stored.path in given:
+            return with_masks(given[stored.path], operation.mask)
+        return open_dataset(Location(stored.path, stored.storage_options), key, "", operation.mask)
 
-    ours = _dataset_of(source)
-    contents = resolve_contents(operation, ours, opener, most_copied=math.inf)
+    ours = with_roles(with_masks(dataset_of(source), operation.mask), operation)
+    contents = resolve_contents(operation, ours, opener, None, math.inf, leaves_gaps)
+    if name is not None and name in contents.left_out:
+        raise JobRefusedError(f"cannot interpolate '{name}': {contents.left_out[name]}")
+    for text in _cautions(contents):
+        warnings.warn(text, stacklevel=2)
     check_some_on_grid(contents.fields[0])
-    variables = {
-        field.name: xr.Variable(field.dims, array_of(field), _without_coordinates(field.attrs))
-        for field in contents.fields
-    }
+    variables = {x.name: result_of(x, array_of(x), ours.variables[x.name]) for x in contents.fields}
     coordinates, unchanged = {str(x) for x in source.coords}, set()
     for variable in contents.copied:
         original = ours.variables.get(variable.name)
         if original is not None and original.data is variable.data:
             variables[variable.name] = source.variables[variable.name]
             unchanged.add(variable.name)
+            if "GeoTransform" in original.attrs:
+                variables[variable.name] = decoded(variable)
         else:
-            variables[variable.name] = _decoded(variable)
+            variables[variable.name] = decoded(variable)
             coordinates.add(variable.name)
     coordinates |= {
         x for field in contents.fields for x in field.attrs.get("coordinates", "").split()
     }
     labels = {name: variables.pop(name) for name in list(variables) if name in coordinates}
-    result = xr.Dataset(variables, _indexed(labels, source, unchanged), source.attrs)
+    result = xr.Dataset(variables, _indexed(labels, source, unchanged), contents.attrs)
     if isinstance(data, xr.Dataset):
         return result
-    if name not in result:
-        raise JobRefusedError(f"cannot interpolate '{name}': {contents.left_out[str(name)]}")
-    return result[name].rename(data.name)
+    array = result[name].rename(data.name)
+    for axis in contents.axes:
+        if axis.dim in array.coords:
+            array[axis.dim].attrs.pop("bounds", None)  # which a DataArray cannot hold
+    return array
+
+
+def _cautions(contents: Contents) -> Iterator[str]:
+    for name, reason in contents.left_out.items():
+        if reason not in (NODES, BOUNDS):
+            yield f"interp left out '{name}': {reason}"
+    for x in (field.values for field in contents.fields):
+        if x.encoding.limits and not x.is_lazy and is_masked(x):
+            yield f"the valid range of '{x.name}' masked values; to keep them, pass mask='declared'"
+    for axis in contents.axes:
+        if axis.are_instants and (bounds := axis.node_attrs.get("bounds")):
+            yield f"'{bounds}' is absent, so times count as instants; pass a Dataset with it"
 
 
 def _indexed(labels: dict[str, Any], source: xr.Dataset, unchanged: set[str]) -> xr.Coordinates:
@@ -120,23 +161,35 @@ def _indexed(labels: dict[str, Any], source: xr.Dataset, unchanged: set[str]) ->
             indexes |= dict.fromkeys(covered, own)
     for name, x in labels.items():
         if x.dims == (name,) and name not in indexes:
-            indexes[name] = PandasIndex.from_variables({name: x}, options={})
+            indexes[name] = PandasIndex(x.data, name, x.dtype)
             labels[name] = indexes[name].create_variables({name: x})[name]
     return xr.Coordinates(labels, indexes)
 
 
 def _axis_settings(
-    dim: str, axis: Any, source: xr.Dataset, given: dict[str, Dataset], methods: Iterable[str]
+    dim: str,
+    axis: Any,
+    source: xr.Dataset,
+    given: dict[str, Dataset],
+    methods: Iterable[str | None],
 ) -> dict[str, Any]:
     """Arrays become stores of their own in `given`, and the settings refer to them."""
     has_keys = isinstance(axis, Mapping) and not isinstance(axis, xr.Dataset)
-    settings = dict(axis) if has_keys and not {"start", "path"} & set(axis) else {"to": axis}
+    settings = (
+        dict(axis) if has_keys and not {"start", "path", "every"} & set(axis) else {"to": axis}
+    )
     for key in ("to", "from"):
         value = settings.get(key)
         if isinstance(value, xr.Dataset):
-            given[path := f"{dim}.{key}"] = _dataset_of(value)
-            settings[key] = Stored.model_construct(path=path, variable=dim)
+            given[path := f"{dim}.{key}"] = dataset_of(value)
+            settings[key] = _reference(path, dim)
             continue
+        if isinstance(value, Mapping) and isinstance(terms := value.get("terms"), Mapping):
+            named = {
+                x: _stored(y, f"{dim}.{x}", given) if isinstance(y, xr.DataArray) else y
+                for x, y in terms.items()
+            }
+            settings[key] = {**value, "terms": named}
         if value is None or isinstance(value, str | Mapping):
             continue
         if isinstance(value, xr.DataArray) and (links := {*value.attrs, *value.encoding} & _LINKS):
@@ -162,39 +215,21 @@ def _axis_settings(
                 settings[key] = value.tolist()
                 continue
             given[path := f"{dim}.{key}"] = Dataset({dim: Variable(dim, (dim,), value)})
-            settings[key] = Stored.model_construct(path=path, variable=dim)
+            settings[key] = _reference(path, dim)
             continue
-        array = xr.DataArray(value)
-        # One named after a dimension that it does not run along would shadow that coordinate.
-        name = array.name if array.name not in array.dims or array.dims == (array.name,) else None
-        array = array.assign_attrs(coordinates=" ".join(map(str, array.coords)))
-        dataset = array.drop_vars([name], errors="ignore").to_dataset(name=name or LONE_ARRAY)
-        given[path := f"{dim}.{key}"] = _dataset_of(dataset)
-        settings[key] = Stored.model_construct(path=path, variable=name and str(name))
+        settings[key] = _stored(xr.DataArray(value), f"{dim}.{key}", given)
     return settings
 
 
-def _dataset_of(source: xr.Dataset) -> Dataset:
-    variables = {}
-    for name, x in source.variables.items():
-        attrs = {key: x.encoding[key] for key in _MOVED_TO_ENCODING if key in x.encoding} | x.attrs
-        data = as_lazy_or_numpy(x.data, f"'{name}'")
-        variables[str(name)] = Variable(str(name), tuple(map(str, x.dims)), data, attrs)
-    return Dataset(variables, source.attrs)
+def _stored(array: xr.DataArray, path: str, given: dict[str, Dataset]) -> Stored:
+    # One named after a dimension that it does not run along would shadow that coordinate.
+    name = array.name if array.name not in array.dims or array.dims == (array.name,) else None
+    array = array.assign_attrs(coordinates=" ".join(map(str, array.coords)))
+    dataset = array.drop_vars([name], errors="ignore").to_dataset(name=name or LONE_ARRAY)
+    given[path] = dataset_of(dataset)
+    return _reference(path, name and str(name))
 
 
-def _decoded(variable: Variable) -> xr.Variable:
-    data = (
-        variable.data
-        if hasattr(variable.data, "ndim")
-        else np.asarray(variable.data[whole(variable.shape)])
-    )
-    raw = xr.Variable(variable.dims, data, _without_coordinates(variable.attrs))
-    is_encoded = {*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, "dtype"} & set(raw.attrs)
-    if raw.dtype.isnative and not (is_encoded or times.is_time(variable)):
-        return raw  # decoding would take a third of a small call
-    return xr.decode_cf(xr.Dataset({"it": raw}), decode_timedelta=False)["it"].variable
-
-
-def _without_coordinates(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in attrs.items() if key != "coordinates"}
+def _reference(path: str, variable: Any) -> Stored:
+    """Unchecked, since `path` is only a key of `given`."""
+    return Stored.model_construct(path=path, variable=variable, storage_options={})

@@ -9,7 +9,7 @@ import numpy as np
 from gpubatch.api.arguments import as_array, is_lazy, on_host
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import Arrangement, arrange, with_columns
-from gpubatch.formulas.spec import Method
+from gpubatch.formulas.spec import Method, Treatment
 from gpubatch.operators.along_axes import AlongAxes
 from gpubatch.operators.axis_table import AxisSpec, ColumnNodes, Rules
 from gpubatch.operators.cells import Cells
@@ -43,7 +43,7 @@ def operator_of(
     geometry = geometry._replace(axes=tuple(sorted(geometry.axes)))
     layout = Arrangement(geometry, tuple(shapes[k] for k in order), out_shape)
     stored = Encoding(values.dtype.newbyteorder("="))
-    return operator_for(layout, axes, request.method, stored, skips=request.skips), order
+    return operator_for(layout, axes, request.method, stored, Treatment(request.skips)), order
 
 
 def times_as_numbers(nodes: Any, positions: Any, rules: Rules) -> tuple[Any, Any]:

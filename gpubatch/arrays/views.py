@@ -1,6 +1,7 @@
 """Sources that are made of other arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,3 +76,19 @@ class Selected(Source):
 def _edges_after(edges: Array, indices: Array) -> Array:
     chunks = np.searchsorted(edges, indices, "right")
     return np.concatenate([[0], np.flatnonzero(np.diff(chunks)) + 1, [len(indices)]])
+
+
+def mapped(data: Any, function: Callable[[Array], Array], dtype: Any) -> Any:
+    """An array of the same kind, with an elementwise function applied as it is read."""
+    if isinstance(data, np.ndarray):
+        return function(data)
+    if hasattr(data, "dask"):
+        return data.map_blocks(function, meta=np.empty((0,) * data.ndim, dtype))
+    seams = tuple(along[[0, -1]] for along in edges_of(data))
+    return ConcatenatedArray(
+        seams, np.dtype(dtype), partial(_apply, data, function), edges_of(data)
+    )
+
+
+def _apply(data: Any, function: Callable[[Array], Array], _index: Shape, region: Region) -> Array:
+    return function(np.asarray(data[region]))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpubatch.arrays import Array, DType
-from gpubatch.arrays.encoding import Encoding, floating_type
+from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import Geometry
 from gpubatch.backends.operands import Operands, Strided
 from gpubatch.formulas import slots
@@ -84,7 +84,7 @@ def can_read(source: Encoding, computed: DType) -> bool:
     if computed.char not in "fd":
         return stored == computed and not source.packed and not (markers and stored.kind in "fc")
     is_exact = stored.kind == "f" or stored.itemsize < 8
-    return floating_type(stored) == computed and stored.isnative and markers <= 2 * is_exact
+    return source.floating == computed and stored.isnative and markers <= 2 * is_exact
 
 
 def can_write(target: Encoding, computed: DType) -> bool:
@@ -97,7 +97,9 @@ def _storage(encoding: Encoding, computed: DType) -> Storage | None:
         return None
     word = np.dtype(f"u{stored.itemsize}") if stored.char in "e?" else stored
     marker = int(markers[0]) if markers and stored.kind in "iu" else None
-    return Storage(word.type, stored.char == "e", encoding.packed, bool(markers), marker)
+    return Storage(
+        word.type, stored.char == "e", encoding.packed, bool(markers), marker, encoding.clip
+    )
 
 
 @lru_cache(maxsize=256)

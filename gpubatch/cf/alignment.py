@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpubatch.cf import conventions, times
+from gpubatch.cf import times, units
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.errors import JobRefusedError
 
@@ -20,7 +20,7 @@ def check_same_labels(
 def check_same_coordinate(ours: Variable | None, theirs: Variable | None, key: str) -> None:
     if ours is None or theirs is None:
         return
-    clash = conventions.disagreement(ours.attrs, theirs.attrs)
+    clash = units.disagreement(ours.attrs, theirs.attrs)
     if times.is_time(ours) and times.is_time(theirs):
         try:
             line = times.Timeline.of(ours, theirs)

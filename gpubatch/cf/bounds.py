@@ -1,13 +1,15 @@
-"""The CF bounds of nodes and positions, which `conservative` takes as their cells."""
+"""The CF bounds of nodes and positions, which methods between cells take as those cells."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from gpubatch.arrays import Array
-from gpubatch.cf.conventions import disagreement, units_of
-from gpubatch.cf.levels import Columns, terms_of
+from gpubatch.cf.conventions import units_of
+from gpubatch.cf.formula_terms import terms_of
+from gpubatch.cf.levels import Columns
 from gpubatch.cf.times import Timeline
+from gpubatch.cf.units import disagreement
 from gpubatch.cf.variable import Dataset, Variable
 
 
@@ -25,17 +27,19 @@ def read_bounds(bounds: Variable, variable: Variable, line: Timeline | None = No
     """A row of two for each of the variable's elements; with a timeline, in its ticks."""
     if not line:
         _check_units(bounds, variable)
-    numbers = (line.attach(bounds) if line else bounds).read()
+    numbers = (
+        line.attach(bounds) if line else replace(bounds, conversion=variable.conversion)
+    ).read()
     if numbers.dtype.kind not in "iuf":
         raise ValueError(f"the bounds '{bounds.name}' hold {numbers.dtype}, not real numbers")
     vertex = next(k for k, dim in enumerate(bounds.dims) if dim not in variable.dims)
     return np.moveaxis(numbers, vertex, -1).reshape(-1, 2)
 
 
-def with_bounds(columns: Columns, origin: Variable, dim: str, dataset: Dataset) -> Columns:
+def with_bounds(columns: Columns, origin: Variable | None, dim: str, dataset: Dataset) -> Columns:
     """The columns with the bounds of each term that varies by level, if all of those have any."""
     varying = {name: term for name, term in columns.terms.items() if dim in term.dims}
-    stated = bounds_variable(origin, dataset)
+    stated = origin and bounds_variable(origin, dataset)
     # CF gives the bounds `formula_terms` of their own; older files give each term `bounds`.
     listed = terms_of(stated, dataset) if stated and "formula_terms" in stated.attrs else {}
     found = {}
@@ -44,7 +48,7 @@ def with_bounds(columns: Columns, origin: Variable, dim: str, dataset: Dataset) 
             return columns
         _check_fits(bounds, term)
         _check_units(bounds, term)
-        found[name] = bounds
+        found[name] = replace(bounds, conversion=term.conversion)
     return replace(columns, bounds=found)
 
 

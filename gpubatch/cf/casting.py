@@ -1,5 +1,6 @@
 """`output.dtype`: how computed values are stored."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,17 @@ import numpy as np
 from gpubatch.arrays import Array
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.cf.fields import Field
+from gpubatch.cf.masking import may_hold, without_idle_fill
 from gpubatch.errors import JobRefusedError, LostValueError
 
 
-def stored_as(field: Field, wanted: str | None) -> Field:
-    """An integer type packs values as the input did, and gets a marker for missing ones."""
+def stored_as(field: Field, wanted: str | None, leaves_gaps: Callable[[Field], bool]) -> Field:
+    """An integer type packs values as the input did, and gets a marker if any can be missing."""
     computed, given = field.operator.encoding, field.values.encoding
-    if wanted is None or (dtype := np.dtype(wanted)) == computed.stored:
+    if wanted is None:
+        return field
+    dtype = given.stored if wanted == "same" else np.dtype(wanted)
+    if dtype == computed.stored or dtype.kind == "b":
         return field
     if computed.stored.kind == "c" and dtype.kind != "c":
         raise JobRefusedError(f"output.dtype: {dtype} cannot hold the complex '{field.name}'")
@@ -25,11 +30,26 @@ def stored_as(field: Field, wanted: str | None) -> Field:
     if given.packed:
         attrs |= {"scale_factor": given.scale, "add_offset": given.offset}
     limits, markers = np.iinfo(dtype), tuple[int, ...]()
-    if computed.stored.kind == "f" or computed.missing:
-        own = [int(x) for x in given.missing if limits.min <= x <= limits.max and x % 1 == 0]
+    given = without_idle_fill(field.values).encoding if given.stored.kind != "f" else given
+    own = [int(x) for x in given.missing if limits.min <= x <= limits.max and x % 1 == 0]
+    has_gaps = given.stored.kind == "f" or given.missing or computed.missing
+    if has_gaps or (computed.stored.kind == "f" and leaves_gaps(field)):
         attrs["_FillValue"] = own[0] if own else int(limits.min or limits.max)
         markers = (attrs["_FillValue"],)
-    return replace(field, attrs=attrs, encoding=Encoding(dtype, markers, given.scale, given.offset))
+    # A sum or an extrapolation that does not fit is no overshoot, and must fail.
+    grows = any(
+        x.operator.method.adds or "extrapolate" in (y.rules.off_grid for y in x.axes)
+        for x in field.steps
+    )
+    fills = (x.rules.off_grid for step in field.steps for x in step.axes)
+    grows |= any(isinstance(x, int | float) and (x < limits.min or x > limits.max) for x in fills)
+    clip = None
+    if dtype == given.stored and not (given.packed or grows):
+        # A marker that may be data must not turn into its neighbour.
+        free = own or [x for x in markers if not may_hold(field.values, x)]
+        clip = limits.min + (limits.min in free), limits.max - (limits.max in free)
+    encoding = Encoding(dtype, markers, given.scale, given.offset, clip=clip)
+    return replace(field, attrs=attrs, encoding=encoding)
 
 
 def cast(values: Array, computed: Encoding, target: Encoding, out: Array) -> None:

@@ -4,32 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gpubatch.cf.packing import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.cf.packing import LIMIT_ATTRIBUTES, MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import Dataset, Variable
 
-_RANGES = ("actual_range", "valid_range", "valid_min", "valid_max")
+_RANGES = ("actual_range", "unpacked_valid_range", *LIMIT_ATTRIBUTES)
 _BOUNDS = ("bounds", "climatology")
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
-_EAST = ("degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE")
-_NORTH = ("degrees_north", "degree_north", "degrees_N", "degree_N", "degreesN", "degreeN")
-_SYNONYMS = {
-    **dict.fromkeys(_EAST, "degrees east"),
-    **dict.fromkeys(_NORTH, "degrees north"),
-    "degree": "degrees",
-    **dict.fromkeys(("mb", "mbar", "millibar", "millibars"), "hPa"),
-    **dict.fromkeys(("meter", "meters", "metre", "metres"), "m"),
-    **dict.fromkeys(("gregorian", "proleptic_gregorian"), "standard"),
-}
-
-
-def is_longitude(attrs: Mapping[str, Any]) -> bool:
-    return attrs.get("units") in _EAST or attrs.get("standard_name") == "longitude"
-
-
-def is_latitude(attrs: Mapping[str, Any]) -> bool:
-    """Of the Earth, or of a grid with a rotated pole."""
-    named = attrs.get("standard_name") in ("latitude", "grid_latitude")
-    return named or bool(re.fullmatch(r"(?i)degrees?[_ ]?n(orth)?", str(attrs.get("units"))))
+CAM_TERMS = {"a": "A_var", "b": "B_var", "ps": "PS_var", "p0": "P0_var"}
+FORMULA_ATTRIBUTES = ("formula_terms", *CAM_TERMS.values())
 
 
 def is_categorical(variable: Variable) -> bool:
@@ -47,29 +29,23 @@ def describing_variables(dataset: Dataset) -> set[str]:
     listed = [
         str(v.attrs.get(key, ""))
         for v in dataset.variables.values()
-        for key in ("coordinates", "formula_terms")
+        for key in ("coordinates", *FORMULA_ATTRIBUTES)
     ]
     return {*dataset.dims, *bounds_variables(dataset), *" ".join(listed).split()}
+
+
+def pairs_in(attrs: Mapping[str, Any], key: str) -> dict[str, str]:
+    """An attribute of the form `area: cell_area volume: cell_volume`."""
+    return dict(re.findall(r"(\w+)\s*:\s*(\S+)", str(attrs.get(key, ""))))
 
 
 def counts_time(attrs: Mapping[str, Any]) -> bool:
     return bool(re.match(r"(day|hour|minute|\w*second)s( since .*)?$", str(attrs.get("units"))))
 
 
-def disagreement(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
-    """How two coordinates' stated units or calendars differ, if they do."""
-    for key in ("units", "calendar"):
-        if first.get(key) and second.get(key):
-            a, b = (str(attrs[key]).strip() for attrs in (first, second))
-            plainer, fuller = sorted((_SYNONYMS.get(x, x) for x in (a, b)), key=len)
-            if plainer != fuller and not (plainer == "degrees" and fuller.startswith("degrees ")):
-                return f"{key} '{a}' and '{b}'"
-    return None
-
-
 def lasting_attrs(attrs: Mapping[str, Any], *, blended: bool = False) -> dict[str, Any]:
     """The attributes that still hold of decoded values on a new grid."""
-    dropped = [*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, *_RANGES, *_BOUNDS, "formula_terms"]
+    dropped = [*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, *_RANGES, *_BOUNDS, *FORMULA_ATTRIBUTES]
     dropped += [*_FLAGS, "dtype"] if blended else []
     return {key: value for key, value in attrs.items() if key not in dropped}
 

@@ -14,6 +14,8 @@ from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.operators.axis_table import cell_rounding
 from gpubatch.operators.cells import bounds_of
 
+_OF_OLD_NODES = ("res", "resolution", "step", "point_spacing", "formula")
+
 
 def new_coordinates(
     axes: list[ResolvedAxis], fields: list[Field], source: Dataset
@@ -48,14 +50,16 @@ def new_coordinates(
         wishes = (axis.labels.name, axis.dim, f"{axis.dim}_position")
         name = next((x for x in wishes if x not in taken), f"{axis.dim}_position_{len(taken)}")
         # Positions are copied as they are stored, so only the nodes' attributes are sifted.
-        attrs = conventions.lasting_attrs(axis.node_attrs) | conventions.without_bounds(
-            axis.labels.attrs
-        )
+        stale = (*_OF_OLD_NODES, *("standard_name", "long_name") * axis.is_flipped)
+        attrs = {
+            k: x for k, x in conventions.lasting_attrs(axis.node_attrs).items() if k not in stale
+        }
+        attrs |= conventions.without_bounds(axis.labels.attrs)
         data = axis.labels.data
         if dims != positions.dims:
             data = Selected(data, [None if dim in dims else 0 for dim in positions.dims])
         coordinates[name] = coordinate = Variable(name, dims, data, attrs)
-        if any(step.operator.method.takes_cells for step in steps):
+        if axis.are_periods or any(step.operator.method.takes_cells for step in steps):
             beside = [x for x in staying.values() if x.name != axis.labels.attrs.get("bounds")]
             used = {dim: size for x in beside for dim, size in x.sizes.items()} | sizes
             taken = {*coordinates, *(x.name for x in beside), *(x.name for x in fields)}
@@ -82,9 +86,10 @@ def _bounds_used(
     line = None if labels.is_numeric else axis.timeline
     centres = (axis.positions if line else labels).read().ravel()
     given = read_bounds(stated, labels, line) if stated else None
-    period = axis.rules.period
+    factor = abs(axis.positions.conversion[0])
+    period, pole = axis.rules.period and axis.rules.period / factor, axis.pole / factor
     rounding = cell_rounding(float(np.abs(centres).max(initial=0)), period, centres.dtype)
-    bounds = bounds_of(centres, given, period, axis.is_latitude, rounding)
+    bounds = bounds_of(centres, given, period, pole, rounding)
     falls = np.median(np.diff(centres.astype(float))) < 0 if len(centres) > 1 else False
     bounds = bounds[:, ::-1] if falls else bounds
     if line:
@@ -100,7 +105,7 @@ def _labels_beside(axis: ResolvedAxis, dims: list[str], source: Dataset) -> dict
     names = [*dims, *str(axis.labels.attrs.get("coordinates", "")).split()]
     found = [dataset.variables[name] for name in names if name in dataset.variables]
     return {
-        x.name: replace(x, attrs=conventions.without_bounds(x.attrs))
+        x.name: replace(x, attrs=conventions.without_bounds(x.attrs)) if x.attrs else x
         for x in found
         if x.dims and set(x.dims) <= set(dims) and (x.name not in dims or x.dims == (x.name,))
     }

@@ -11,13 +11,13 @@ import numpy as np
 from gpubatch.arrays import Array, Shape
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import Arrangement, Geometry
-from gpubatch.cf import conventions, times
+from gpubatch.cf import cell_methods, conventions, times
 from gpubatch.cf.alignment import check_same_labels
 from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.levels import Columns
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.errors import JobRefusedError, refusal
-from gpubatch.formulas.spec import Method
+from gpubatch.formulas.spec import Method, Treatment
 from gpubatch.operators.along_axes import AlongAxes
 from gpubatch.operators.chain import Chain
 from gpubatch.operators.contract import Operator
@@ -84,7 +84,7 @@ def resolve_field(
     values: Variable,
     methods: dict[ResolvedAxis, Method],
     source: Dataset,
-    skips: bool,
+    treatment: Treatment,
     known: dict[Hashable, AlongAxes],
 ) -> Field:
     if len(set(values.dims)) < len(values.dims):
@@ -94,7 +94,7 @@ def resolve_field(
         values = replace(values, attrs={"_FillValue": times.NOT_A_TIME, **values.attrs})
     steps, given = list[Step](), values
     for axes in _steps_of(values, methods):
-        steps.append(last := _resolve_step(given, axes, methods[axes[0]], source, skips, known))
+        steps.append(last := _resolve_step(given, axes, methods[axes[0]], source, treatment, known))
         outline = np.broadcast_to(np.zeros((), last.operator.dtype), last.shape)
         given = Variable(values.name, last.dims, outline, last.attrs)
     first, *later = steps
@@ -134,7 +134,7 @@ def _resolve_step(
     axes: list[ResolvedAxis],
     method: Method,
     source: Dataset,
-    skips: bool,
+    treatment: Treatment,
     known: dict[Hashable, AlongAxes],
 ) -> Step:
     axes = sorted(axes, key=lambda axis: values.dims.index(axis.dim))
@@ -165,16 +165,15 @@ def _resolve_step(
         )
     try:
         # Like variables share an operator, whose tables take most of a small call's time.
-        key = (*axes, method, values.dims, values.shape, values.encoding)
+        key = (*axes, method, treatment, values.dims, values.shape, values.encoding)
         if not (operator := known.get(key)):
             specs = [axis.spec(values, method) for axis in axes]
-            operator = known[key] = operator_for(
-                layout, specs, method, values.encoding, skips=skips
-            )
+            operator = known[key] = operator_for(layout, specs, method, values.encoding, treatment)
     except (ValueError, TypeError) as error:
         raise refusal(error, f"'{values.name}'") from None
 
     attrs = conventions.lasting_attrs(values.attrs, blended=not method.copies_bits)
+    attrs = cell_methods.extended(attrs, axes, method) if method.takes_cells else attrs
     if markers := list(map(int, operator.encoding.missing)):
         attrs["_FillValue"] = markers[0]
         if others := sorted(set(markers) - {markers[0]}):

@@ -10,8 +10,8 @@ import numpy as np
 from gpubatch.arrays import Array, Region, Shape
 from gpubatch.arrays.regions import contiguous_chunks
 from gpubatch.arrays.views import ConcatenatedArray
-from gpubatch.cf import conventions, times
-from gpubatch.cf.packing import MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
+from gpubatch.cf import times, units
+from gpubatch.cf.packing import LIMIT_ATTRIBUTES, MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.planning.blocks import block_indices, block_region
 
@@ -54,7 +54,9 @@ def join(files: Mapping[str, Dataset]) -> Dataset:
 
 
 def _labels(parts: list[Variable]) -> list[Array]:
-    if not times.is_time(parts[0]):
+    if not (
+        times.is_time(parts[0]) and any(units.disagreement(parts[0].attrs, x.attrs) for x in parts)
+    ):
         return [part.read() for part in parts]
     line = times.Timeline.of(*parts)
     return [line.attach(part).read() for part in parts]
@@ -76,9 +78,7 @@ def _join_variable(name: str, dim: str, files: list[Dataset]) -> Variable:
         parts = [
             _with_units_of(x, file.variables[dim]) for x, file in zip(parts, files, strict=True)
         ]
-    if clashes := [
-        clash for x in parts if (clash := conventions.disagreement(parts[0].attrs, x.attrs))
-    ]:
+    if clashes := [clash for x in parts if (clash := units.disagreement(parts[0].attrs, x.attrs))]:
         if not times.is_time(parts[0]):
             raise ValueError(f"'{name}' states different {clashes[0]} in the files")
         return _join_times(parts, dim)
@@ -86,7 +86,7 @@ def _join_variable(name: str, dim: str, files: list[Dataset]) -> Variable:
     # Each file may be packed in its own way.
     decodes = any((x.encoding, x.data.dtype) != (first.encoding, first.data.dtype) for x in parts)
     dtype = np.result_type(*(x.dtype if decodes else x.data.dtype for x in parts))
-    dropped = (*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES) if decodes else ()
+    dropped = (*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, *LIMIT_ATTRIBUTES) if decodes else ()
     axis = first.dims.index(dim)
     starts = np.cumsum([0, *(x.shape[axis] for x in parts)])
     along = np.concatenate(
@@ -95,8 +95,9 @@ def _join_variable(name: str, dim: str, files: list[Dataset]) -> Variable:
     seams = tuple(starts if k == axis else x[[0, -1]] for k, x in enumerate(first.edges))
     edges = tuple(along if k == axis else x for k, x in enumerate(first.edges))
     data = ConcatenatedArray(seams, dtype, partial(_fetch, parts, axis, decodes), edges)
+    attrs = {key: x for key, x in first.attrs.items() if key not in dropped}
     return replace(
-        first, data=data, attrs={k: x for k, x in first.attrs.items() if k not in dropped}
+        first, data=data, attrs=attrs, default_fill=None if decodes else first.default_fill
     )
 
 
@@ -120,9 +121,9 @@ def _with_units_of(bounds: Variable, coordinate: Variable) -> Variable:
 def _join_times(parts: list[Variable], dim: str) -> Variable:
     line = times.Timeline.of(*parts)._replace(tick=1000, origin=0)
     microseconds = np.concatenate([line.attach(x).read() for x in parts], parts[0].dims.index(dim))
-    counts, units = times.count_times(microseconds, parts[0])
+    counts, counted = times.count_times(microseconds, parts[0])
     attrs = {key: x for key, x in parts[0].attrs.items() if key not in MISSING_ATTRIBUTES}
-    return replace(parts[0], data=counts, attrs=attrs | {"units": units})
+    return replace(parts[0], data=counts, default_fill=None, attrs=attrs | {"units": counted})
 
 
 def _fetch(parts: list[Variable], axis: int, decodes: bool, index: Shape, region: Region) -> Array:

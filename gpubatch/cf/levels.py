@@ -1,23 +1,23 @@
-"""Nodes that differ from column to column: stored, or given by CF `formula_terms`."""
+"""Nodes that differ from column to column: stored, or given by one of CF's formulas."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpubatch.arrays import Array, DType
-from gpubatch.cf.conventions import disagreement
-from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.cf import units
+from gpubatch.cf.variable import Variable
+from gpubatch.errors import suggest
 
 _PRESSURE = {"standard_name": "air_pressure", "positive": "down"}
 _HEIGHT = {"standard_name": "altitude", "positive": "up"}
 
 # By standard name, from CF's appendix D. Each form is known by the terms that it takes.
-_FORMULAS: dict[str, list[Callable[..., Any]]] = {
+FORMULAS: dict[str, list[Callable[..., Any]]] = {
     "atmosphere_hybrid_sigma_pressure_coordinate": [
         lambda ap, b, ps: ap + b * ps,
         lambda a, b, ps, p0: a * p0 + b * ps,
@@ -41,6 +41,7 @@ _FORMULAS: dict[str, list[Callable[..., Any]]] = {
     ],
 }
 _TERMS_WITH_UNITS = ("ps", "ap", "p0", "ptop", "orog", "eta", "depth", "depth_c")
+_NEVER_ZERO = {"ps", "p0"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,44 +97,45 @@ def _with_bounds(
     return np.concatenate(nodes, axis) if sides else nodes[0]
 
 
-def columns_of(variable: Variable, dataset: Dataset) -> Columns:
-    if "formula_terms" not in variable.attrs:
-        if variable.data.dtype.kind not in "iuf":
-            raise ValueError(f"per-column nodes must be real numbers, not {variable.data.dtype}")
-        return Columns({"nodes": variable}, None, variable.attrs, (variable,))
-    name = str(variable.attrs.get("standard_name"))
-    terms = terms_of(variable, dataset)
-    used = inspect.signature(_form(name, set(terms))).parameters
-    terms = {term: terms[term] for term in used}
-
-    measured = [terms[term] for term in _TERMS_WITH_UNITS if term in terms]
-    measured += [terms["a"]] if "orog" in terms else []
-    for other in measured:
-        if clash := disagreement(measured[0].attrs, other.attrs):
-            raise ValueError(
-                f"the terms '{measured[0].name}' and '{other.name}' state different {clash}"
-            )
-    units = [{"units": term.attrs["units"]} for term in measured if "units" in term.attrs]
-    kind = _PRESSURE if "ps" in terms or "p0" in terms else _HEIGHT
-    return Columns(terms, name, kind | (units[0] if units else {}), (variable, *terms.values()))
+def stored_columns(variable: Variable) -> Columns:
+    if variable.data.dtype.kind not in "iuf":
+        raise ValueError(f"per-column nodes must be real numbers, not {variable.data.dtype}")
+    return Columns({"nodes": variable}, None, variable.attrs, (variable,))
 
 
-def terms_of(variable: Variable, dataset: Dataset) -> dict[str, Variable]:
-    pairs = re.findall(r"(\w+)\s*:\s*(\S+)", str(variable.attrs["formula_terms"]))
-    return {
-        term.lower(): dataset.require(x, f"the formula_terms of '{variable.name}'")
-        for term, x in pairs
-    }
+def columns_by(formula: str, given: Mapping[str, Variable], *others: Variable) -> Columns:
+    """As CF says, an omitted term is zero. `others` are read to find the terms."""
+    names = list(inspect.signature(_form(formula, set(given))).parameters)
+    terms = {x: given.get(x) or constant(x, 0) for x in names}
+    measured = [x for x in (*_TERMS_WITH_UNITS, *["a"] * ("orog" in terms)) if x in terms]
+    measured = [x for x in measured if units.stated(terms[x].attrs)]
+    for name in measured[1:]:
+        first, term = terms[measured[0]], terms[name]
+        if not (change := units.conversion(term.attrs, first.attrs)):
+            clash = units.disagreement(first.attrs, term.attrs)
+            raise ValueError(f"the terms '{first.name}' and '{term.name}' state different {clash}")
+        terms[name] = term if change == units.Conversion() else replace(term, conversion=change)
+    attrs = dict(_PRESSURE if "ps" in terms or "p0" in terms else _HEIGHT)
+    attrs |= {"units": terms[measured[0]].attrs["units"]} if measured else {}
+    return Columns(terms, formula, attrs, (*others, *given.values()))
+
+
+def constant(name: str, number: float) -> Variable:
+    """In float32 if that is exact, so that it does not widen the other terms."""
+    with np.errstate(over="ignore"):
+        return Variable(
+            name, (), np.array(number, "f4" if float(np.float32(number)) == number else "f8")
+        )
 
 
 def _form(name: str, terms: set[str]) -> Callable[..., Any]:
-    if name not in _FORMULAS:
-        raise ValueError(
-            f"'{name}' is not a known formula for levels; known: {', '.join(_FORMULAS)}"
-        )
-    forms = {form: set(inspect.signature(form).parameters) for form in _FORMULAS[name]}
-    for form, needed in forms.items():
-        if needed <= terms:
-            return form
+    if name not in FORMULAS:
+        raise ValueError(f"'{name}' is not a known formula for levels. {suggest(name, FORMULAS)}")
+    forms = {form: set(inspect.signature(form).parameters) for form in FORMULAS[name]}
+    complete = [form for form, needed in forms.items() if needed <= terms]
+    # Beside a term that is not known, one that is absent is more likely mistyped than zero.
+    lacking = [form for form, x in forms.items() if terms <= x and not (x - terms) & _NEVER_ZERO]
+    if found := complete or lacking:
+        return found[0]
     wanted = " or ".join(str(sorted(needed)) for needed in forms.values())
     raise ValueError(f"{name} needs the terms {wanted}, but has {sorted(terms)}")

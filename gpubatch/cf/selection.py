@@ -1,4 +1,4 @@
-"""`input.select`: a subset by label, read only when a block needs it."""
+"""Subsets of an input, such as `input.select`, read only when a block needs them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +10,11 @@ from gpubatch.arrays import Array
 from gpubatch.arrays.views import Selected
 from gpubatch.cf import times
 from gpubatch.cf.axes import find_dim
-from gpubatch.cf.conventions import is_longitude, with_coordinates
+from gpubatch.cf.conclusions import Conclusion
+from gpubatch.cf.conventions import with_coordinates
+from gpubatch.cf.geography import LONGITUDE, geographic, without_halo
 from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.config.schema import Axis
 from gpubatch.config.time_text import MICROSECONDS, moment_of, parse_time
 from gpubatch.config.values import parse_number
 from gpubatch.errors import JobRefusedError
@@ -24,7 +27,7 @@ def select(source: Dataset, selection: Mapping[str, Any]) -> Dataset:
     for name, wanted in selection.items():
         dim = find_dim(name, source, "input.select")
         size = max(v.sizes[dim] for v in source.variables.values() if dim in v.dims)
-        coordinate = source.coordinate(dim) or Variable(dim, (dim,), np.arange(size))
+        coordinate = source.coordinate(dim) or Variable(dim, (dim,), np.arange(size), role="plain")
         variables.setdefault(dim, coordinate)  # so that indices keep their meaning
         try:
             choices[dim] = _indices(coordinate, wanted)
@@ -39,9 +42,43 @@ def select(source: Dataset, selection: Mapping[str, Any]) -> Dataset:
         # A dropped dimension's label stays, as a coordinate of no dimensions.
         dropped = [x for x in variable.dims if x not in (*dims, variable.name)]
         attrs = with_coordinates(variable.attrs, set(variables), dropped)
-        return replace(variable, dims=dims, data=data, attrs=attrs)
+        indices = choices[dims[0]] if variable.dims == dims and len(dims) == 1 else None
+        steps = () if indices is None else np.diff(indices) % variable.shape[0]
+        has_gaps = not set(steps) <= {1, variable.shape[0] - 1}
+        before = (variable, indices) if has_gaps and indices is not None else None
+        return replace(variable, dims=dims, data=data, attrs=attrs, selected_from=before)
 
     return replace(source, variables={name: chosen(v) for name, v in variables.items()})
+
+
+def without_halos(source: Dataset, axes: Mapping[str, Axis]) -> tuple[Dataset, list[Conclusion]]:
+    """Drops the columns that a periodic axis repeats at both ends."""
+    kept, concluded = {}, []
+    for key, axis in axes.items():
+        nodes = (
+            source.variables.get(axis.nodes or key) if isinstance(axis.nodes, str | None) else None
+        )
+        if not nodes or len(nodes.dims) != 1 or not nodes.is_numeric or nodes.is_lazy:
+            continue
+        place = geographic(nodes) if axis.period is None else None
+        period = place.turn if place and place.kind == LONGITUDE else axis.period
+        if isinstance(period, int | float) and period > 0:
+            part = without_halo(nodes.read(), period)
+            if repeats := nodes.shape[0] - part.stop + part.start:
+                kept[nodes.dims[0]] = part
+                concluded.append(
+                    Conclusion(key, "halo", f"repeats {repeats} nodes, which are not read")
+                )
+
+    def trimmed(x: Variable) -> Variable:
+        if not kept.keys() & set(x.dims):
+            return x
+        if hasattr(x.data, "ndim"):
+            return replace(x, data=x.data[tuple(kept.get(dim, slice(None)) for dim in x.dims)])
+        choices = [np.r_[kept[dim]] if dim in kept else None for dim in x.dims]
+        return replace(x, data=Selected(x.data, choices))
+
+    return source.mapped(trimmed) if kept else source, concluded
 
 
 def _indices(coordinate: Variable, wanted: Any) -> Array | int:
@@ -65,8 +102,9 @@ class _Labels:
         """Either end may be None. A date with no clock time stands for the whole day."""
         is_bounded = start is not None and stop is not None
         rises = len(self._stored) > 1 and self._stored[-1] > self._stored[0]
-        if is_bounded and rises and is_longitude(self._coordinate.attrs):
-            found = self._eastwards(parse_number(start), parse_number(stop))
+        place = geographic(self._coordinate) if is_bounded and rises else None
+        if place and place.kind == LONGITUDE:
+            found = self._eastwards(parse_number(start), parse_number(stop), place.turn)
         else:
             if is_bounded and self._compared(start)[1] > self._compared(stop, day_end=True)[1]:
                 start, stop = stop, start
@@ -85,12 +123,12 @@ class _Labels:
             raise ValueError(f"{problem}; '{self._coordinate.name}' runs from {extent}")
         return found
 
-    def _eastwards(self, start: float, stop: float) -> Array:
-        if stop - start >= 360:
+    def _eastwards(self, start: float, stop: float, turn: float) -> Array:
+        if stop - start >= turn:
             return np.arange(len(self._stored))
         # Both in the coordinate's own precision, so that an end on a node is included.
         end = np.asarray(stop, np.result_type(self._stored, stop))
-        east, width = (self._stored - start) % 360, (end - start) % 360
+        east, width = (self._stored - start) % turn, (end - start) % turn
         found = np.flatnonzero(east <= width)
         return found[np.unique(east[found], return_index=True)[1]]
 

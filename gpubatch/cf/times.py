@@ -1,5 +1,6 @@
 """Times in any unit and calendar, as integer ticks that compare exactly."""
 
+import re
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.arrays.regions import corner
+from gpubatch.arrays.views import mapped
 from gpubatch.cf.variable import Variable
 from gpubatch.config.ranges import Range, Spacing
 from gpubatch.config.time_text import MICROSECONDS, microseconds_of, moment_of
@@ -20,6 +22,8 @@ EPOCH = "microseconds since 1970-01-01"
 _FURTHEST = 2**62  # ticks; a position beyond is far off any grid
 _FINER = {"ps": Fraction(1, 10**3), "fs": Fraction(1, 10**6), "as": Fraction(1, 10**9)}
 _DURATION = "durations"
+_WORDS = ("day", "hour", "minute", "second", "millisecond", "microsecond")
+_BARE_HOUR = re.compile(r"( since +\d+-\d+-\d+)[ T]+(\d\d?)(?=$|\s|Z)")
 _SAME_CALENDAR = {
     "gregorian": "standard",
     "proleptic_gregorian": "standard",
@@ -54,7 +58,7 @@ def scale_of(variable: Variable) -> Scale:
     if dtype.kind == "O":
         return Scale(1000, 0, corner(variable.data).calendar)
     calendar = str(variable.attrs.get("calendar", "standard")).lower()
-    word, _, since = str(variable.attrs["units"]).strip().partition(" since ")
+    word, _, since = _in_full(variable.attrs["units"]).partition(" since ")
     word = word.strip().lower()
     sizes = {name: 1000 * size for name, size in MICROSECONDS.items()} | {"ns": 1, "nanosecond": 1}
     sizes |= {"month": 30 * sizes["day"]} if calendar == "360_day" else {}
@@ -64,13 +68,49 @@ def scale_of(variable: Variable) -> Scale:
     return Scale(unit, 1000 * int(zero), calendar)
 
 
+def has_bare_hour(variable: Variable) -> bool:
+    return bool(_BARE_HOUR.search(str(variable.attrs.get("units"))))
+
+
+def _in_full(units: Any) -> str:
+    """cftime would take an epoch's hour that has no minutes for midnight."""
+    return _BARE_HOUR.sub(r"\1 \2:00", str(units).strip())
+
+
+def as_counts(variable: Variable) -> Variable:
+    """NumPy's or cftime's times as numbers that can be blended. `from_counts` is the reverse."""
+    dtype, (unit, _, calendar) = variable.data.dtype, scale_of(variable)
+    word = next((x for x in _WORDS if 1000 * MICROSECONDS[x] == unit), "nanosecond")
+    attrs = {"units": f"{word}s", "_FillValue": NOT_A_TIME}
+    attrs |= (
+        {} if dtype.kind == "m" else {"units": f"{word}s since 1970-01-01", "calendar": calendar}
+    )
+    data = mapped(variable.data, _counts, np.int64)
+    return replace(variable, data=data, attrs={**variable.attrs, **attrs})
+
+
+def from_counts(dtype: Any, calendar: str, counts: Array) -> Array:
+    missing = (counts != counts) | (counts == NOT_A_TIME)
+    whole = np.where(missing, 0, counts)
+    if counts.dtype.kind == "f":
+        # As floats, nanoseconds since 1970 are good only to a microsecond.
+        step = 1000 if dtype == "M8[ns]" else 1
+        floor = np.floor(whole).astype(np.int64)
+        whole = (floor + (whole - floor >= 0.5) + step // 2) // step * step
+    if dtype.kind == "O":
+        return np.where(missing, np.nan, cftime.num2date(whole, EPOCH, calendar))
+    return np.asarray(np.where(missing, NOT_A_TIME, whole).view(_countable(dtype)))
+
+
 def _countable(dtype: Any) -> Any:
     return np.dtype("M8[D]") if dtype in ("M8[Y]", "M8[M]") else dtype
 
 
 def _counts(stored: Array) -> Array:
     if stored.dtype.kind == "O":
-        return np.asarray(cftime.date2num(stored, EPOCH), np.int64)
+        counts, is_time = np.full(stored.shape, NOT_A_TIME), stored == stored
+        counts[is_time] = cftime.date2num(stored[is_time], EPOCH) if is_time.any() else 0
+        return counts
     return (
         stored.astype(_countable(stored.dtype)).view(np.int64)
         if stored.dtype.kind in "Mm"
@@ -218,7 +258,6 @@ def count_times(microseconds: Array, like: Variable | None) -> tuple[Any, str]:
     if like is not None and like.is_numeric and (scale := scale_of(like)).unit >= 1000:
         counts, rest = np.divmod(microseconds - scale.zero // 1000, scale.unit // 1000)
         if not rest.any():
-            return counts, like.attrs["units"]
-    words = ("day", "hour", "minute", "second", "millisecond", "microsecond")
-    word = next(word for word in words if not (microseconds % MICROSECONDS[word]).any())
+            return counts, _in_full(like.attrs["units"])
+    word = next(word for word in _WORDS if not (microseconds % MICROSECONDS[word]).any())
     return microseconds // MICROSECONDS[word], f"{word}s since 1970-01-01"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,11 @@ class Variable:
     named: bool = True  # whether `dims` came with the data
     zero_is_ambiguous: bool = False  # 0 is the store's fill value, and may or may not be data
     to_ticks: Callable[[Array], Array] | None = None  # of decoded times
+    conversion: tuple[float, float] = (1, 0)  # the factor and the shift to other units
+    default_fill: Any = None  # what its format stores where nothing was written
+    has_limits: bool = False  # whether `valid_range` and the like say what is missing
+    role: str | None = None  # what the job says that it is
+    selected_from: tuple["Variable", Array] | None = None  # if a selection skips some of its nodes
 
     @property
     def shape(self) -> Shape:
@@ -51,11 +56,15 @@ class Variable:
                 "missing or may be data. Set input.missing_value to 0 or to none."
             )
         try:
-            return encoding_of(self.data.dtype, self.attrs)
+            found = encoding_of(self.data.dtype, self.attrs, self.default_fill, self.has_limits)
         except (ValueError, TypeError, IndexError) as error:
             raise JobRefusedError(
                 f"the packing or missing-value attributes of '{self.name}' are not numbers: {error}"
             ) from None
+        if self.conversion == (1, 0):
+            return found
+        factor, shift = self.conversion
+        return found._replace(scale=found.scale * factor, offset=found.offset * factor + shift)
 
     @property
     def dtype(self) -> DType:
@@ -65,7 +74,7 @@ class Variable:
     @property
     def is_plain(self) -> bool:
         """Whether its stored numbers are its real ones."""
-        return not (self.to_ticks or self.encoding.packed or self.encoding.missing)
+        return not (self.to_ticks or self.encoding != Encoding(self.encoding.stored))
 
     @cached_property
     def edges(self) -> Edges:
@@ -82,6 +91,11 @@ class Variable:
     @property
     def is_in_memory(self) -> bool:
         return isinstance(self.data, np.ndarray) or getattr(self.data, "is_in_memory", False)
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether reading it would compute a caller's Dask array."""
+        return hasattr(self.data, "dask")
 
     def lined_up(self, part: Array, dims: Sequence[str]) -> Array:
         """A view of a part of it with `dims`, of size 1 where it has none."""
@@ -103,8 +117,10 @@ class Variable:
 class Dataset:
     variables: Mapping[str, Variable]
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    groups: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()  # that are not read
     numbered_rank: int = 0  # of its arrays that have no dimension names, before any selection
+    unreadable: Mapping[str, str] = field(default_factory=dict)  # variables, and why
+    inherited: frozenset[str] = frozenset()  # the variables that belong to a parent group
 
     def __post_init__(self) -> None:
         ranks = [len(x.dims) for x in self.variables.values() if not x.named]
@@ -121,6 +137,9 @@ class Dataset:
                 f"{key}: there is no variable '{name}'. {suggest(name, self.variables)}"
             )
         return self.variables[name]
+
+    def mapped(self, change: Callable[[Variable], Variable]) -> "Dataset":
+        return replace(self, variables={name: change(x) for name, x in self.variables.items()})
 
     def coordinate(self, dim: str) -> Variable | None:
         variable = self.variables.get(dim)

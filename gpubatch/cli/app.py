@@ -71,6 +71,7 @@ def init(
         list[str] | None,
         typer.Option("--storage-option", metavar="KEY=VALUE", help="For a URL, as in anon=true."),
     ] = None,
+    group: Annotated[str | None, typer.Option(help="A group within the input.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Look at a data set, and write a job file for it."""
@@ -78,7 +79,7 @@ def init(
         from gpubatch.cli.summary import print_created
         from gpubatch.jobs.init.creation import create_job
 
-        created = create_job(source, job_file, options or ())
+        created = create_job(source, job_file, options or (), group)
     (print_json if as_json else print_created)(created)
 
 

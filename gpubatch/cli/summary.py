@@ -33,10 +33,11 @@ def print_summary(summary: dict[str, Any]) -> None:
     out, blocks = console(), summary["blocks"]
     if summary["already_finished"]:
         lines = [f"{summary['output']} is already finished, and every chunk is intact."]
-        out.print("\n".join([*lines, *missing_lines(summary)]), soft_wrap=True)
+        out.print("\n".join([*lines, *_notes(summary), *missing_lines(summary)]), soft_wrap=True)
         return
     lines = [f"Wrote {summary['output']} on {summary['device']} in {duration(summary['seconds'])}"]
-    lines += [_heading(name, x) for name, x in summary["variables"].items()] + _left_out(summary)
+    lines += [_heading(name, x) for name, x in summary["variables"].items()]
+    lines += [*_notes(summary), *missing_lines(summary)]
     if blocks["reused"]:
         lines.append(f"Resumed: {blocks['reused']:,} of {blocks['total']:,} blocks were done.")
     for direction, copies in summary["all_workers"]["copies"].items():
@@ -51,7 +52,6 @@ def print_summary(summary: dict[str, Any]) -> None:
         means = [duration(worker[stage]["mean"]) for stage in STAGES]
         table.add_row(name, worker["device"], str(worker["write"]["count"]), *means)
     out.print(table)
-    out.print("\n".join(missing_lines(summary)), soft_wrap=True)
 
 
 def print_plan(plan: dict[str, Any]) -> None:
@@ -67,7 +67,7 @@ def print_plan(plan: dict[str, Any]) -> None:
     cluster = f"{plan['workers']} x {plan['threads']} threads"
     memory, off_grid, count = plan["memory"], plan["off_grid"], plan["blocks"]["total"]
     lines += [
-        *_left_out(plan),
+        *_notes(plan),
         f"{count:,} block{'s' * (count != 1)} on {plan['device']}: {cluster}",
         f"Memory of a worker: up to {size(memory['projected'])}, of {size(memory['limit'])}",
         f"Off the grid: {off_grid['share']:.1%} of positions{' sampled' * off_grid['sampled']}",
@@ -81,8 +81,9 @@ def _heading(name: str, variable: dict[str, Any]) -> str:
     return f"  {name} ({shape}), {variable['dtype']}, {variable['method']}"
 
 
-def _left_out(summary: dict[str, Any]) -> list[str]:
-    return [f"  left out {name}: {reason}" for name, reason in summary["left_out"].items()]
+def _notes(summary: dict[str, Any]) -> list[str]:
+    left_out = [f"left out {name}: {reason}" for name, reason in summary["left_out"].items()]
+    return [f"  {line}" for line in (*summary["conclusions"], *left_out)]
 
 
 def print_verdict(verdict: dict[str, Any]) -> None:

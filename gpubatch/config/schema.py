@@ -28,6 +28,7 @@ from gpubatch.config.values import (
     brief,
     is_url,
     one_of,
+    parse_finite,
     parse_number,
 )
 from gpubatch.errors import suggest
@@ -36,19 +37,32 @@ from gpubatch.formulas.methods import METHODS
 from gpubatch.operators.axis_table import EDGE_RULES
 
 # Union members are told apart by these tags, which messages leave out of a key's path.
-TAGS = _LIST, _NAME, _STORED, _MAPPING = "<list>", "<name>", "<stored>", "<mapping>"
+TAGS = "<list>", "<name>", "<stored>", "<mapping>", "<every>", "<formula>"
+_LIST, _NAME, _STORED, _MAPPING, _EVERY, _FORMULA = TAGS
+ROLES = ("plain", "latitude", "longitude", "angle", "label", "amount")
 MAX_GRID_POINTS = 10**13
 _DTYPES = [
     *(f"float{bits}" for bits in (16, 32, 64)),
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-    *("complex64", "complex128"),
+    *("complex64", "complex128", "same"),
 ]
 
 
 def _form(value: object) -> str:
     if isinstance(value, Mapping):
-        return _STORED if "path" in value or "variable" in value else _MAPPING
+        forms = {"path": _STORED, "variable": _STORED, "every": _EVERY}
+        forms |= {"formula": _FORMULA, "terms": _FORMULA}
+        return next((form for key, form in forms.items() if key in value), _MAPPING)
     return _STORED if isinstance(value, Stored) else _NAME if isinstance(value, str) else _LIST
+
+
+def _number_or_name(value: object) -> float | str:
+    try:
+        return parse_finite(value)
+    except ValueError:
+        if isinstance(value, str):
+            return value
+        raise
 
 
 def _off_grid(value: object) -> float | str:
@@ -101,16 +115,56 @@ _Variable = Annotated[str, Tag(_NAME)] | Annotated[Stored, Tag(_STORED)]
 _Method = Annotated[str, one_of(*METHODS)]
 
 
+_Names = Annotated[
+    list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x, TextOrLines)
+]
+Mask = Annotated[str, one_of("all", "declared")]
+
+
+class Every(Section):
+    """Each calendar period that the input overlaps."""
+
+    every: Annotated[str, one_of("hour", "day", "month", "year")]
+    """The period. Each is labelled by its start, and has bounds."""
+
+
+class Formula(Section):
+    """Model levels, by one of CF's formulas."""
+
+    formula: str
+    """Its standard name, such as atmosphere_hybrid_sigma_pressure_coordinate."""
+    terms: dict[
+        str,
+        Annotated[
+            Annotated[Any, PlainValidator(_number_or_name, float | str), Tag(_NAME)]
+            | Annotated[Stored, Tag(_STORED)],
+            Discriminator(lambda x: _STORED if isinstance(x, Mapping | Stored) else _NAME),
+        ],
+    ]
+    """For each term, a variable's name, a number or {path, variable}."""
+
+
 class Axis(Section):
-    to: Annotated[_Numbers | _Variable | Annotated[Range, Tag(_MAPPING)], Discriminator(_form)]
-    """Where values are wanted: a list, a range, a variable's name, or {path, variable}."""
+    to: Annotated[
+        _Numbers | _Variable | Annotated[Range, Tag(_MAPPING)] | Annotated[Every, Tag(_EVERY)],
+        Discriminator(lambda x: _form(x).replace(_FORMULA, _MAPPING)),
+    ]
+    """Where values are wanted: a list, a range, a variable's name, {path, variable} or {every}."""
+    units: str | None = None
+    """The positions' units, if not the nodes'."""
     nodes: (
-        Annotated[_Numbers | _Variable | Annotated[Spacing, Tag(_MAPPING)], Discriminator(_form)]
+        Annotated[
+            _Numbers
+            | _Variable
+            | Annotated[Spacing, Tag(_MAPPING)]
+            | Annotated[Formula, Tag(_FORMULA)],
+            Discriminator(lambda x: _form(x).replace(_EVERY, _MAPPING)),
+        ]
         | None
     ) = Field(None, alias="from")
     """Where the values sit, if not at the dimension's coordinate, or else at 0, 1, 2..."""
     period: _NumberOrNone | None = None
-    """The length of the circle that the axis goes round. A CF longitude has 360 unless `none`."""
+    """The length of the circle that the axis goes round. A longitude has 360 unless `none`."""
     scale: Annotated[str, one_of("linear", "log")] = "linear"
     """`log` interpolates in the logarithm of the coordinate."""
     off_grid: _OffGrid | None = None
@@ -118,27 +172,31 @@ class Axis(Section):
     method: _Method | None = None
     """This axis's own method. Axes with different methods run in the order written."""
 
+    @property
+    def own_method(self) -> str | None:
+        return self.method or ("conservative" if isinstance(self.to, Every) else None)
+
+    @property
+    def stores(self) -> list[Stored]:
+        terms = self.nodes.terms.values() if isinstance(self.nodes, Formula) else ()
+        return [x for x in (self.nodes, self.to, *terms) if isinstance(x, Stored)]
+
 
 class Input(Section):
     path: PathOrUrl
     """Zarr, NetCDF (a file or a glob) or .npy, relative to the job file; a URL; sample:ridges."""
     storage_options: StorageOptions = Field(default_factory=dict)
     """fsspec's settings for a URL."""
+    group: str | None = None
+    """A group within it, such as model/surface."""
     select: dict[str, Annotated[Any, PlainValidator(_selection)]] = Field(default_factory=dict)
     """A subset, by dimension: a label, a list of labels, or {start, stop}."""
-    variables: (
-        Annotated[
-            list[str],
-            Field(min_length=1),
-            BeforeValidator(
-                lambda names: [names] if isinstance(names, str) else names, TextOrLines
-            ),
-        ]
-        | None
-    ) = None
+    variables: Annotated[_Names, Field(min_length=1)] | None = None
     """Those to interpolate. By default, every numeric one that has all the axes."""
     missing_value: _NumberOrNone | None = None
     """One more stored value that means missing, or `none`."""
+    mask: Mask = "all"
+    """With `declared`, values beyond `valid_range` and NetCDF's default fill are not missing."""
 
 
 class Output(Section):
@@ -153,7 +211,7 @@ class Output(Section):
     shards: dict[str, PositiveInt] = Field(default_factory=dict)
     """Sizes by dimension, in multiples of the chunks."""
     dtype: Annotated[str, PlainValidator(_dtype, Literal[tuple(_DTYPES)])] | None = None
-    """The stored type, if not the computed one. An integer type rounds."""
+    """The stored type, if not the computed one, or `same` for the input's. Integers round."""
     zarr_format: Annotated[int, Field(ge=2, le=3)] = 3
     """The version of Zarr: 3 by default, or 2."""
 
@@ -185,12 +243,32 @@ class Operation(Section):
     """The result beyond the nodes: nan (the default), a number, clamp, extrapolate or error."""
     missing: Annotated[str, one_of("propagate", "skip")] = "propagate"
     """Whether a missing value spoils the outputs beside it, or is skipped."""
+    min_valid: Annotated[Any, PlainValidator(parse_finite, float)] = 0
+    """With `missing: skip`, the least share of an output's weight that must be valid."""
+    angles: _Names = Field(default_factory=list)
+    """Variables that are angles, besides those that say so."""
+    treat: dict[str, Annotated[str, one_of(*ROLES)]] = Field(default_factory=dict)
+    """What a variable is, where gpubatch would conclude otherwise."""
+
+    @property
+    def general_method(self) -> str | None:
+        """The one that the job sets for all variables, if it sets one."""
+        is_set = "method" in self.model_fields_set
+        return self.method if is_set and isinstance(self.method, str) else None
+
+    @model_validator(mode="after")
+    def _check_min_valid(self) -> Self:
+        if not 0 <= self.min_valid <= 1:
+            raise ValueError(f"min_valid is a share, from 0 to 1, not {self.min_valid}")
+        if self.min_valid and self.missing != "skip":
+            raise ValueError("min_valid needs `missing: skip`")
+        return self
 
     def methods_along(self, axis: Axis) -> list[str]:
         """Those that some variable may take along it."""
         if isinstance(self.method, dict):
-            return [*self.method.values(), axis.method or "linear"]
-        return [axis.method or self.method]
+            return [*self.method.values(), axis.own_method or "linear"]
+        return [axis.own_method or self.method]
 
     @field_validator("axes")
     @classmethod

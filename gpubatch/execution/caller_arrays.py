@@ -60,6 +60,7 @@ def _computed(field: Field, threads: int | None) -> Array:
     """In one call, unless that would copy a large input whole."""
     values, data, operator = field.values, field.values.data, field.operator
     in_place = operator.reads_in_place and data.flags.aligned and data.dtype.isnative
+    in_place &= not values.encoding.limits
     if data.nbytes <= MOST_COPIED_BYTES or (in_place and can_read(values.encoding, operator.dtype)):
         return evaluate_on_cpu([field], math.inf, whole(field.shape), threads)[0, ...]
     edges = regular_edges(data.shape, contiguous_chunks(data.shape, data.itemsize))

@@ -48,6 +48,7 @@ class SlabEvaluator:
             try:
                 reader = Reader(fields, context, self._kept)
                 result = self._apply(region, reader, target, self._window)
+                result = result._replace(masked=reader.masked)
                 if is_direct:
                     return result
                 stored = context.host.take("cast", shape, fields[0].encoding.stored)
@@ -80,7 +81,7 @@ class SlabEvaluator:
             out = target.memory[:, *within(half, region)]
             memory = context.host.take(("half", shape), out.shape, out.dtype)
             least = work.members(shape_of(half)) * work.stencil_bytes
-            out[...], found = self._apply(
+            out[...], found, _ = self._apply(
                 half, reader, Target(memory, target.encodings, parts), max(least, limit)
             )
             totals = [Missing(*map(int.__add__, *x)) for x in zip(totals, found, strict=True)]

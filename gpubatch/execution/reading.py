@@ -35,14 +35,18 @@ class Reader:
     ) -> None:
         self._values, self._positions = [x.values for x in fields], fields[0].positions
         self.context, self._kept = context, kept
-        self.edges, self.encodings = self._values[0].edges, [x.encoding for x in self._values]
+        self.edges, self.masked = self._values[0].edges, set[int]()
+        self.encodings = [x.encoding._replace(limits=None) for x in self._values]
 
     def read(self, region: Region, out: Array) -> None:
         for k, variable in enumerate(self._values):
             self._read(variable, region, out[k, ...].view(variable.data.dtype.newbyteorder("=")))
+            if variable.encoding.apply_limits(out[k, ...]):
+                self.masked.add(k)
 
     def view(self, region: Region) -> Array | None:
-        held = self._in_place(self._values[0], region) if len(self._values) == 1 else None
+        first, *others = self._values
+        held = None if others or first.encoding.limits else self._in_place(first, region)
         return None if held is None else held.view(self.encodings[0].stored)[None]
 
     def positions(self, number: int, region: Region, dtype: Any) -> Array:
@@ -63,7 +67,7 @@ class Reader:
         return np.asarray(ordered)
 
     def knows(self, number: int) -> bool:
-        return not any(hasattr(x.data, "dask") for x in self._positions[number].variables)
+        return not any(x.is_lazy for x in self._positions[number].variables)
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._kept:

@@ -7,6 +7,7 @@ from gpubatch.arrays.geometry import arrange
 from gpubatch.backends.backend import Backend
 from gpubatch.backends.program import Call
 from gpubatch.formulas.methods import METHODS
+from gpubatch.formulas.spec import Treatment
 from gpubatch.operators.axis_table import AxisSpec, Rules
 from gpubatch.operators.kinds import operator_for
 
@@ -17,7 +18,7 @@ def self_test(backend: Backend) -> None:
     values, positions, out = (context.host.take(use, (3,), dtype) for use in range(3))
     values[:], positions[:], out[:] = (2, 4, 8), (1.5, 0.25, 7), 0
     layout, axis = arrange((3,), ((3,),), (0,)), AxisSpec("x", 3, None, dtype, Rules(off_grid=-1))
-    operator = operator_for(layout, [axis], METHODS["linear"], Encoding(dtype), skips=False)
+    operator = operator_for(layout, [axis], METHODS["linear"], Encoding(dtype), Treatment())
     kernel = backend.compile(operator.program)
     backend.wait()
     context.run(kernel, Call(values, [positions], out))

@@ -83,20 +83,21 @@ class BlockWriter:
 
     def _evaluate(self, evaluator: SlabEvaluator, region: Region) -> Array:
         mine = self._thread
-        (values, mine.missing), mine.region = evaluator.evaluate(region, mine.context), region
+        values, mine.missing, mine.masked = evaluator.evaluate(region, mine.context)
+        mine.region = region
         return values
 
     def _write(self, assignment: Assignment, values: Array) -> Array:
         """Stores the slab that this thread has just evaluated, and gives its objects' entries."""
         _, arrays, objects = assignment
-        region, missing = self._thread.region, self._thread.missing
+        region, missing, masked = self._thread.region, self._thread.missing, self._thread.masked
         items = [(k, *x) for k, array in enumerate(arrays) for x in array.objects(region)]
 
         def store(item: int) -> tuple[str, Entry]:
             k, key, piece = items[item]
             with self._writing(), naming_failures("write", arrays[k].name, piece):
                 objects.put(key, content := arrays[k].encode(values[k, *within(piece, region)]))
-            return key, Entry.of(content, tuple(missing[item]))
+            return key, Entry.of(content, (*missing[item], *[1] * (k in masked)))
 
         with self._thread.context.watch.measure("write", values.nbytes):
             return np.full((1,) * values.ndim, dict(objects.map(store, range(len(items)))))

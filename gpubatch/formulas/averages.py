@@ -6,13 +6,16 @@ values' type, because a band may be thousands of cells long. Every loop on every
 first axis first, and in the order of its cells, so the choice of loop changes no bit.
 """
 
+from functools import partial
+
 import numpy as np
 
 from gpubatch.formulas import slots
-from gpubatch.formulas.blend import build_validity
+from gpubatch.formulas.angles import build_mean_direction
+from gpubatch.formulas.blend import ALL_BUT_ROUNDING, build_validity
 from gpubatch.formulas.conversion import build_load
 from gpubatch.formulas.dialect import Cast, Compiler, Formula, Number, Numbers, Pointer
-from gpubatch.formulas.spec import Blend
+from gpubatch.formulas.spec import Blend, Folder, Sampler
 
 Sum = np.float64
 NOTHING = Sum(-0.0)  # the one number whose addition changes no other
@@ -35,9 +38,9 @@ def build_band(jit: Compiler, Index: Cast) -> Formula:
     return jit(band_of)
 
 
-def build_read(jit: Compiler, blend: Blend) -> Formula:
+def build_read(jit: Compiler, blend: Blend, load: Formula) -> Formula:
     """`read(values, at, steps, bands)`: the sums of one value. `steps` are those of `sample`."""
-    skips, load, validity = blend.skips, build_load(jit, blend), build_validity(jit, blend)
+    skips, validity = blend.skips, build_validity(jit, blend, load)
 
     def read(values: Numbers, at: Number, steps: Numbers, bands: Numbers) -> Numbers:
         value = Sum(load(values, at, steps, bands))
@@ -68,26 +71,82 @@ def build_sums(jit: Compiler, inner: Formula, axis: int) -> Formula:
     return jit(sums)
 
 
-def build_mean(jit: Compiler, blend: Blend) -> Formula:
-    """`mean(sums)`, where the weights add up to 1. With no valid weight it is 0 / 0."""
-    Word, skips = blend.word, blend.skips
+def build_result(jit: Compiler, blend: Blend) -> Formula:
+    """`result(sums, whole)`, where `whole` is all the weight, valid or not: 1 for a mean."""
+    Word, skips, adds = blend.word, blend.skips, blend.adds
+    least, checks = Sum(blend.min_valid * ALL_BUT_ROUNDING), adds or blend.min_valid > 0
 
-    def mean(sums: Numbers) -> Number:
+    def result(sums: Numbers, whole: Number) -> Number:
         total, share = sums
         if skips:
-            total = total / share
+            if checks:
+                is_enough = (share > Sum(0)) & (share >= least * whole)
+                total = total if is_enough else Sum(0)
+                if adds:
+                    share = Sum(1)
+                share = share if is_enough else Sum(0)
+            total = total / share  # with too little that is valid, 0 / 0
         return Word(total)
 
-    return jit(mean)
+    return jit(result)
 
 
-def build_average(jit: Compiler, blend: Blend) -> Formula:
+def build_cell_sample(jit: Compiler, blend: Blend, sampler: Sampler, folder: Folder) -> Formula:
+    """The `sample` of any method between cells, given how those cells are summed and visited."""
+    if blend.own and blend.own.pick:
+        return blend.own.pick(jit, blend, folder)
+    if blend.turn:
+        return build_mean_direction(jit, blend, sampler)
+    return sampler(jit, blend, build_load(jit, blend))
+
+
+def build_band_sample(jit: Compiler, blend: Blend) -> Formula:
     """A `sample` that takes a band for each axis in place of its weights."""
-    sums, mean = build_read(jit, blend), build_mean(jit, blend)
+    return build_cell_sample(jit, blend, _build_weighted, partial(_build_fold, jit, blend))
+
+
+def _build_weighted(jit: Compiler, blend: Blend, load: Formula) -> Formula:
+    def one(values: Numbers, at: Number, steps: Numbers, bands: Numbers) -> Numbers:
+        return Sum(1), Sum(1)
+
+    sums, weights = build_read(jit, blend, load), jit(one)
     for axis in range(len(blend.taps)):
-        sums = build_sums(jit, sums, axis)
+        sums, weights = build_sums(jit, sums, axis), build_sums(jit, weights, axis)
+    result, needs_whole = build_result(jit, blend), not blend.is_separable and blend.adds
 
-    def average(values: Numbers, at: Number, steps: Numbers, bands: Numbers) -> Number:
-        return mean(sums(values, at, steps, bands))
+    def weighted(values: Numbers, at: Number, steps: Numbers, bands: Numbers) -> Number:
+        whole = Sum(1)
+        if needs_whole:
+            whole = weights(values, at, steps, bands)[0]
+        return result(sums(values, at, steps, bands), whole)
 
-    return jit(average)
+    return jit(weighted)
+
+
+def _build_fold(jit: Compiler, blend: Blend, visit: Formula) -> Formula:
+    def cell(values: Numbers, at: Number, place: Numbers, weight: Number, state: Numbers) -> Number:
+        return visit(values, at, weight, state)
+
+    inner = jit(cell)
+    for axis in range(len(blend.taps)):
+        inner = _build_fold_along(jit, inner, axis)
+
+    def fold(values: Numbers, at: Number, steps: Numbers, bands: Numbers, state: Numbers) -> Number:
+        return inner(values, at, (steps, bands), Sum(1), state)
+
+    return jit(fold)
+
+
+def _build_fold_along(jit: Compiler, inner: Formula, axis: int) -> Formula:
+    def along(
+        values: Numbers, at: Number, place: Numbers, weight: Number, state: Numbers
+    ) -> Number:
+        steps, bands = place
+        parameters, start, count = bands[axis]
+        for tap in range(count):
+            own = parameters[start + tap]
+            if own > Sum(0):
+                state = inner(values, at + tap * steps[axis], place, weight * own, state)
+        return state
+
+    return jit(along)

@@ -5,24 +5,32 @@ multiply-add, so the choice of loop never changes a bit of the result.
 """
 
 from gpubatch.formulas import slots
+from gpubatch.formulas.angles import build_short_way
 from gpubatch.formulas.conversion import build_decoding, build_load, build_put
 from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers
 from gpubatch.formulas.indexing import define, generate_loads, generate_pick
 from gpubatch.formulas.spec import Blend
+
+ALL_BUT_ROUNDING = 1 - 1e-6  # so that two weights of a quarter reach a `min_valid` of a half
 
 
 def build_sample(jit: Compiler, blend: Blend) -> Formula:
     """`sample(values, at, steps, weights)`: the blend of the stencil whose corner is `at`.
 
     `steps` and `weights` have an entry for each of MAX_AXES. One more step leads to the other
-    part of a complex value, and is 0 for a real one.
+    part of a complex value, and is 0 for a real one. A `load` is the `sample` of a single value.
     """
-    if blend.own and blend.own.blend:
-        return blend.own.blend(jit, blend)
-    Word, load = blend.word, build_load(jit, blend)
+    sampler = (blend.own and blend.own.blend) or _build_weighted
+    if blend.turn:
+        return build_short_way(jit, blend, sampler)
+    return sampler(jit, blend, build_load(jit, blend))
+
+
+def _build_weighted(jit: Compiler, blend: Blend, load: Formula) -> Formula:
     if not blend.skips:
         return _build_axes(jit, load, blend)
-    validity = build_validity(jit, blend)
+    Word, validity = blend.word, build_validity(jit, blend, load)
+    least, has_least = Word(blend.min_valid * ALL_BUT_ROUNDING), blend.min_valid > 0
 
     def load_valid(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
         value = load(values, at, steps, weights)
@@ -32,14 +40,16 @@ def build_sample(jit: Compiler, blend: Blend) -> Formula:
 
     def renormalised(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
         valid = share(values, at, steps, weights)
+        if has_least:
+            valid = Word(0) if valid < least else valid
         return (Word(0) if valid == Word(0) else total(values, at, steps, weights)) / valid
 
     return jit(renormalised)
 
 
-def build_validity(jit: Compiler, blend: Blend) -> Formula:
+def build_validity(jit: Compiler, blend: Blend, load: Formula) -> Formula:
     """A `sample` of one value that gives 0 if either of its parts is missing, and otherwise 1."""
-    Word, load = blend.word, build_load(jit, blend)
+    Word = blend.word
 
     def is_valid(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
         own = load(values, at, steps, weights)

@@ -30,14 +30,14 @@ def build_load(jit: Compiler, blend: Blend) -> Formula:
 
     if not blend.source:
         return jit(load)
-    _, half, packed, masked, _ = blend.source
-    Word, from_half = blend.word, jit(_from_half)
+    _, half, packed, masked, *_ = blend.source
+    Word, widen = blend.word, jit(from_half)
 
     def decode(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
         words, decoding = values
         stored = Word(words[at])
         if half:
-            stored = Word(from_half(words[at], decoding[slots.NAN]))
+            stored = Word(widen(words[at], decoding[slots.NAN]))
         value = stored
         if packed:
             value = stored * decoding[slots.SCALE] + decoding[slots.OFFSET]
@@ -51,7 +51,7 @@ def build_load(jit: Compiler, blend: Blend) -> Formula:
     return jit(decode)
 
 
-def _from_half(bits: Number, missing: Number) -> Number:
+def from_half(bits: Number, missing: Number) -> Number:
     size = np.int32(bits & np.int32(_HALF_SIGN - 1))
     exponent = np.int32(size >> np.int32(10))
     shift = np.int32(exponent - np.int32(exponent > np.int32(0)))
@@ -68,7 +68,7 @@ def build_encode(jit: Compiler, blend: Blend) -> Formula:
     A value is lost if it would wrap, overflow or turn into the marker.
     """
     assert blend.target
-    Word, (Stored, half, packed, _, marker), rint = blend.word, blend.target, jit.rint
+    Word, (Stored, half, packed, _, marker, clip), rint = blend.word, blend.target, jit.rint
     if half:
         return _build_to_half(jit, Word)
 
@@ -77,18 +77,25 @@ def build_encode(jit: Compiler, blend: Blend) -> Formula:
         is_lost = (value - value == Word(0)) & (stored - stored != Stored(0))
         return stored, is_lost, value
 
-    if marker is None:
+    if np.dtype(Stored).kind == "f":
         return jit(to_float)
-    low, high, fill = Word(np.iinfo(Stored).min), Word(np.iinfo(Stored).max + 1), Stored(marker)
+    low, high = Word(np.iinfo(Stored).min), Word(np.iinfo(Stored).max + 1)
+    fill, is_marked, clips = Stored(marker or 0), marker is not None, clip is not None
+    least, most = map(Word, clip or (0, 0))
+    most = min(most, np.nextafter(high, Word(0)))  # the greatest of 64 bits rounds upwards
 
     def to_integer(value: Number, scale: Number, offset: Number) -> Numbers:
         if packed:
             value = (value - offset) / scale
         whole = rint(value)
+        if clips:
+            whole = least if whole < least else (most if whole > most else whole)
         fits = (whole >= low) & (whole < high)
         stored = Stored(whole if fits else Word(0))
         stored = stored if fits else fill
-        is_lost = (stored == fill) & (value == value)
+        is_lost = not fits
+        if is_marked:
+            is_lost = (stored == fill) & (value == value)
         return stored, is_lost, whole
 
     return jit(to_integer)

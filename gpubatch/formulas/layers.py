@@ -1,12 +1,21 @@
-"""Means between cells on per-column nodes, whose overlaps are found as each column is walked.
+"""Methods between cells on per-column nodes, whose overlaps are found as each column is walked.
 
 A `column` is a tuple: its `axis`, as `locate.py` has it, and how many levels are stored.
 """
 
+from functools import partial
+
 import numpy as np
 
 from gpubatch.formulas import slots
-from gpubatch.formulas.averages import NOTHING, Sum, add_weighted, build_read
+from gpubatch.formulas.averages import (
+    NOTHING,
+    Sum,
+    add_weighted,
+    build_cell_sample,
+    build_read,
+    build_result,
+)
 from gpubatch.formulas.blend import build_store
 from gpubatch.formulas.dialect import Cast, Compiler, Formula, Number, Numbers, Pointer
 from gpubatch.formulas.intervals import build_midpoints, build_overlap, is_nearer_behind
@@ -15,10 +24,12 @@ from gpubatch.formulas.spec import Blend, StencilSpec
 
 
 def build_layer_targets(jit: Compiler, blend: Blend, spec: StencilSpec, Index: Cast) -> Formula:
-    """Averages a column's layers over each target cell, whose bounds follow the header."""
+    """Takes a column's layers to each target cell, whose bounds follow the header."""
     layer, overlap = _build_layer(jit, spec, Index), build_overlap(jit)
     goes_back = jit(is_nearer_behind)
-    store = build_store(jit, blend, Index, _build_average(jit, blend, layer, overlap))
+    weight_of = _build_weight(jit, blend, layer, overlap)
+    sampler, folder = partial(_build_weighted, weight_of), partial(_build_fold, jit, weight_of)
+    store = build_store(jit, blend, Index, build_cell_sample(jit, blend, sampler, folder))
     bounded, zero, one, largest = spec.bounded, Index(0), Index(1), np.finfo(Sum).max
 
     def in_order(column: Numbers, count: Number) -> Number:
@@ -107,21 +118,47 @@ def _build_layer(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     return jit(stated if spec.bounded else derived)
 
 
-def _build_average(jit: Compiler, blend: Blend, layer: Formula, overlap: Formula) -> Formula:
-    """A `sample` over the layers of a band. Where they cover nothing, there is just one."""
-    Word, read, add = blend.word, build_read(jit, blend), jit(add_weighted)
+def _build_weight(jit: Compiler, blend: Blend, layer: Formula, overlap: Formula) -> Formula:
+    """`weight_of(band, level)`. Where a band's layers cover nothing, there is just one."""
+    adds = blend.adds
 
-    def average(values: Numbers, at: Number, steps: Numbers, band: Numbers) -> Number:
+    def weight_of(band: Numbers, level: Number) -> Number:
         column, first, stop, cell, rounding, covered = band
-        is_whole = (stop - first == 1) | (covered == Sum(0))
+        low, high = layer(column, level)
+        _from, _to, length = overlap((low, high), cell, rounding)
+        weight = Sum(1) if (stop - first == 1) | (covered == Sum(0)) else length
+        if adds:
+            weight = length / (high - low) if length > Sum(0) else Sum(0)
+        return weight
+
+    return jit(weight_of)
+
+
+def _build_weighted(weight_of: Formula, jit: Compiler, blend: Blend, load: Formula) -> Formula:
+    read, add = build_read(jit, blend, load), jit(add_weighted)
+    result = build_result(jit, blend._replace(skips=True))  # these weights do not add up to 1
+
+    def weighted(values: Numbers, at: Number, steps: Numbers, band: Numbers) -> Number:
         total = Sum(NOTHING)
         share = Sum(NOTHING)
-        for level in range(first, stop):
-            _from, _to, length = overlap(layer(column, level), cell, rounding)
-            weight = Sum(1) if is_whole else length
+        whole = Sum(0)
+        for level in range(band[1], band[2]):
+            weight = weight_of(band, level)
             value, valid = read(values, at + level * steps[0], steps, band)
             total = add(total, weight, value)
             share = add(share, weight, valid)
-        return Word(total / share)
+            whole = whole + weight
+        return result((total, share), whole)
 
-    return jit(average)
+    return jit(weighted)
+
+
+def _build_fold(jit: Compiler, weight_of: Formula, visit: Formula) -> Formula:
+    def fold(values: Numbers, at: Number, steps: Numbers, band: Numbers, state: Numbers) -> Number:
+        for level in range(band[1], band[2]):
+            weight = weight_of(band, level)
+            if weight > Sum(0):
+                state = visit(values, at + level * steps[0], weight, state)
+        return state
+
+    return jit(fold)

@@ -8,6 +8,7 @@ from gpubatch.arrays import DType
 from gpubatch.arrays.encoding import floating_type
 from gpubatch.errors import suggest
 from gpubatch.formulas import stencils
+from gpubatch.formulas.mode import build_mode
 from gpubatch.formulas.monotone import build_monotone
 from gpubatch.formulas.spec import Method
 
@@ -24,6 +25,8 @@ _TABLE = (
     Method("cubic", 4, stencils.cubic, **_THREE_NODES),
     Method("pchip", 4, stencils.pchip, build_monotone, max_axes=1, **_THREE_NODES),
     Method("conservative", None),
+    Method("sum", None, adds=True),
+    Method("mode", None, pick=build_mode),
 )
 METHODS = {method.name: method for method in _TABLE}
 
@@ -48,4 +51,6 @@ def why_unsupported(method: Method, axes: int, *, skips: bool = False) -> str | 
 
 def result_type(dtype: DType, method: Method) -> DType:
     floating = floating_type(dtype)
+    if method.pick and dtype.kind == "c":
+        raise TypeError(f"{method} needs values that have an order, not {dtype}")
     return np.dtype(dtype.newbyteorder("=")) if method.copies_bits else floating

@@ -5,15 +5,14 @@ the cells before and after it (0 where there is none), and its place in the sten
 slopes are in units of the cell's own width.
 """
 
-from gpubatch.formulas.conversion import build_load
 from gpubatch.formulas.dialect import Compiler, Formula, Number, Numbers
 from gpubatch.formulas.spec import Blend
 
 
-def build_monotone(jit: Compiler, blend: Blend) -> Formula:
+def build_monotone(jit: Compiler, blend: Blend, load: Formula) -> Formula:
     """A `sample` along one axis, with three or four taps."""
     zero, one, two, three = map(blend.word, range(4))
-    load, has_fourth = build_load(jit, blend), blend.taps[0] == 4
+    has_fourth = blend.taps[0] == 4
 
     def limit(value: Number, a: Number, b: Number) -> Number:
         """Keeps a NaN."""

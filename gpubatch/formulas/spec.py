@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,16 +16,19 @@ class Method:
     name: str
     width: int | None  # how many nodes it reads along an axis; None for all that a cell overlaps
     stencil: Callable[[Compiler, "StencilSpec", Cast], Formula] | None = None
-    blend: Callable[[Compiler, "Blend"], Formula] | None = None  # unless it is a weighted sum
+    blend: "Sampler | None" = None  # unless it is a weighted sum
     min_nodes: int = 1
     fallback: "Method | None" = None  # on an axis with fewer nodes
     max_axes: int = MAX_AXES
     can_skip: bool = True  # missing values
+    # Between cells, in place of a mean:
+    adds: bool = False  # each source cell is shared out, so that the total is kept
+    pick: Callable[[Compiler, "Blend", "Folder"], Formula] | None = None  # one value is chosen
 
     @property
     def copies_bits(self) -> bool:
         """Whether every output is one of the inputs."""
-        return self.width == 1
+        return self.width == 1 or self.pick is not None
 
     @property
     def takes_cells(self) -> bool:
@@ -85,6 +88,15 @@ class Storage(NamedTuple):
     packed: bool
     masked: bool  # some stored values mean missing
     marker: int | None = None  # what an integer output stores for a missing value
+    clip: tuple[int, int] | None = None  # the range that an integer output is held to
+
+
+class Treatment(NamedTuple):
+    """How values are taken, whatever the method."""
+
+    skips: bool = False  # missing values, sharing their weight among the rest
+    min_valid: float = 0  # the least share of the weight that may be left
+    turn: float = 0  # a full circle, if they are angles
 
 
 class Blend(NamedTuple):
@@ -95,9 +107,23 @@ class Blend(NamedTuple):
     taps: tuple[int, ...]
     weight_count: int  # the most of any axis
     skips: bool  # missing values, sharing their weight among the rest
-    own: Method | None = None  # one that has a blend of its own
+    own: Method | None = None  # one that is not a weighted mean
     source: Storage | None = None
     target: Storage | None = None
+    min_valid: float = 0
+    turn: float = 0
+    # For a method that compares the words that it copies:
+    half: bool = False  # they hold float16
+    markers: tuple[int, ...] = ()  # these integers mean missing
+
+    @property
+    def adds(self) -> bool:
+        return bool(self.own and self.own.adds)
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether its sums can be taken along one axis after another."""
+        return not (self.turn or (self.own and (self.min_valid or not self.adds)))
 
     @property
     def source_word(self) -> Cast:
@@ -106,6 +132,13 @@ class Blend(NamedTuple):
     @property
     def target_word(self) -> Cast:
         return self.target.word if self.target else self.word
+
+
+# From a `load`, makes a `sample`; `blend.py` describes both.
+Sampler: TypeAlias = Callable[[Compiler, Blend, Formula], Formula]
+# From `visit(values, at, weight, state)`, which gives a new state, makes
+# `fold(values, at, steps, bands, state)`, which visits each source cell that has weight.
+Folder: TypeAlias = Callable[[Formula], Formula]
 
 
 class KernelSpec(NamedTuple):

@@ -3,11 +3,10 @@
 It gives its first node and a tuple of `StencilSpec.weight_count` weights, or a dummy if that is 0.
 """
 
-import math
-
 import numpy as np
 
 from gpubatch.formulas import slots
+from gpubatch.formulas.angles import build_quarter_sine
 from gpubatch.formulas.dialect import Cast, Compiler, Formula, Number, Numbers
 from gpubatch.formulas.intervals import is_nearer_behind
 from gpubatch.formulas.locate import build_distance, build_find_cell, build_node
@@ -55,19 +54,12 @@ def linear(jit: Compiler, spec: StencilSpec, Index: Cast, ease: Formula | None =
 
 def cosine(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     Weight, extrapolates, floor = spec.weight, spec.extrapolates, jit.floor
-    # Taylor's series of sin(pi t / 2), exact to float64 on [-1, 1]. Unlike a library's cosine,
-    # it vectorises and is the same on every device.
-    c = tuple(
-        Weight((-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1))
-        for k in range(11)
-    )
+    quarter_sine = build_quarter_sine(jit, Weight)
 
     def ease(t: Number) -> Number:
         if extrapolates:
             t = t - Weight(2) * floor(t * Weight(0.5) + Weight(0.5))
-        s = t * t
-        tail = c[5] + s * (c[6] + s * (c[7] + s * (c[8] + s * (c[9] + s * c[10]))))
-        sine = t * (c[0] + s * (c[1] + s * (c[2] + s * (c[3] + s * (c[4] + s * tail)))))
+        sine = quarter_sine(t)
         return sine * sine
 
     return linear(jit, spec, Index, jit(ease))

@@ -34,4 +34,4 @@ def is_transient(error: Exception) -> bool:
         if error.errno is None:
             return type(error) is OSError
         return bool(_TRANSIENT_CODES.fullmatch(errno.errorcode.get(error.errno, "")))
-    return any(getattr(error, name, None) in _TRANSIENT_STATUSES for name in ("status", "code"))
+    return (getattr(error, "status", None) or getattr(error, "code", None)) in _TRANSIENT_STATUSES

@@ -13,10 +13,11 @@ from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.errors import JobRefusedError, OffGridError
 from gpubatch.execution.plan import Plan, plan_in_chunks
 from gpubatch.execution.reading import Reader
-from gpubatch.operators.fills import count_causes
+from gpubatch.operators.fills import count_causes, is_numeric
 from gpubatch.planning.blocks import block_region, grid_of
 
 _MOST_SAMPLED = 16  # slabs
+_MOST_SCANNED_BYTES = 2**30
 
 
 class _PositionSlabs:
@@ -54,6 +55,24 @@ def share_off_grid(plan: Plan) -> tuple[float, bool]:
     return 1 - on_grid, is_sampled
 
 
+def leaves_gaps(field: Field) -> bool:
+    """Whether positions or nodes leave some output missing. Of vast ones, only the rules tell."""
+    for step in field.steps:
+        rules = [x.rules.off_grid for x in step.axes]
+        given = step.variables[1:]
+        if step.operator.spec.blend.turn and step.operator.method.takes_cells:
+            return True  # directions may cancel
+        if any(x.is_lazy or x.nbytes > _MOST_SCANNED_BYTES for x in given):
+            if step.columns or any(x != x for x in rules):
+                return True
+            continue
+        rules = [0 if is_numeric(x) or x == "error" else x for x in rules]
+        slabs = _PositionSlabs(step, None).read(sampled=False)
+        if any(np.isnan(step.operator.probe(*x, rules)).any() for x in slabs):
+            return True
+    return False
+
+
 def check_allowed(plan: Plan) -> None:
     """Fails now, before an earlier output is replaced, where some sampled slab would fail."""
     for step in (x for x in plan.field.steps if x.operator.may_refuse):
@@ -70,7 +89,7 @@ def check_some_on_grid(field: Field, plan: Plan | None = None) -> None:
     Lazy positions and nodes are not looked at.
     """
     for step in field.steps:
-        is_lazy = any(hasattr(x.data, "dask") for x in step.variables[1:])
+        is_lazy = any(x.is_lazy for x in step.variables[1:])
         if not (is_lazy or all(x.has_own_rule for x in step.axes) or _starts_on_grid(step)):
             _check_step(step, _PositionSlabs(step, plan))
 

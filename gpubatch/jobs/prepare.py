@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ import gpubatch
 from gpubatch.cf.casting import stored_as
 from gpubatch.cf.contents import Contents, resolve_contents
 from gpubatch.cf.conventions import describing_variables
-from gpubatch.cf.missing_value import with_marker
+from gpubatch.cf.formula_terms import states_formula
+from gpubatch.cf.masking import with_fill_declared, with_marker
+from gpubatch.cf.roles import with_roles
 from gpubatch.cf.selection import select
 from gpubatch.cf.variable import Dataset
 from gpubatch.cluster.hardware import Resources
@@ -23,8 +26,10 @@ from gpubatch.io.location import Location
 from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import check_apart, record_at
 from gpubatch.io.outputs.identity import Identity
+from gpubatch.io.outputs.names import with_storable_names
 from gpubatch.io.outputs.zarr_output import Header, OutputGroup
-from gpubatch.jobs.checks import check_some_on_grid, share_off_grid
+from gpubatch.jobs.checks import check_some_on_grid, leaves_gaps, share_off_grid
+from gpubatch.jobs.earlier_outputs import first_change
 from gpubatch.jobs.report.page import check_report_path
 from gpubatch.planning.blocks import count_blocks
 from gpubatch.planning.workload import Limits
@@ -44,7 +49,14 @@ class Prepared:
         settings = settings_of(job)
         if any(len(field.steps) > 1 for field in contents.fields):
             settings["the order of axes"] = list(job.axes)
-        self.identity = Identity(settings, inputs, group, names)
+        self.identity = Identity(
+            settings,
+            inputs,
+            group,
+            names,
+            contents.conclusions,
+            cache(partial(first_change, contents)),
+        )
 
 
 def output_location(job: Job) -> Location:
@@ -52,9 +64,10 @@ def output_location(job: Job) -> Location:
 
 
 def input_locations(job: Job) -> list[Location]:
-    references = [x for axis in job.axes.values() for x in (axis.nodes, axis.to)]
     locations = [Location(job.input.path, job.input.storage_options)]
-    locations += [Location(x.path, x.storage_options) for x in references if isinstance(x, Stored)]
+    locations += [
+        Location(x.path, x.storage_options) for axis in job.axes.values() for x in axis.stores
+    ]
     return [location for location in locations if not location.path.startswith(SAMPLE_PREFIX)]
 
 
@@ -68,7 +81,7 @@ def check_targets(job: Job, *, report: Path | None) -> None:
 
 def read_contents(job: Job, sources: JobInputs) -> Contents:
     marker, selection = job.input.missing_value, job.input.select
-    whole = sources.open(job.input, "input.path")
+    whole = with_roles(sources.open(job.input, "input.path"), job)
     positions = {axis.to for axis in job.axes.values() if isinstance(axis.to, str)}
     data = set(whole.variables) - describing_variables(whole) - positions
     source = select(with_marker(whole, marker, data), selection)
@@ -79,16 +92,18 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
         other = with_marker(sources.open(stored, key), marker, set())
         # What goes with the input's own dimensions is chosen with them.
         variable = other.variables.get(stored.variable or "")
-        dims = set(
-            other.dims if not variable or "formula_terms" in variable.attrs else variable.dims
-        )
+        dims = set(other.dims if not variable or states_formula(variable, other) else variable.dims)
         dims -= set(job.axes) if key.endswith(".to.path") else set()
         return select(
             other, {x: selection[x] for x in selection if x in dims and other.coordinate(x)}
         )
 
-    contents = resolve_contents(job, source, open_beside, job.input.variables)
-    return replace(contents, fields=[stored_as(x, job.output.dtype) for x in contents.fields])
+    contents = resolve_contents(
+        job, source, open_beside, job.input.variables, leaves_gaps=leaves_gaps
+    )
+    fields = [stored_as(x, job.output.dtype, leaves_gaps) for x in contents.fields]
+    copied = [with_fill_declared(x) for x in contents.copied]
+    return with_storable_names(replace(contents, fields=fields, copied=copied))
 
 
 def output_attrs(job: Job, contents: Contents) -> dict[str, Any]:
@@ -160,6 +175,7 @@ def describe_plan(job: Job, resources: Resources) -> dict[str, Any]:
         "output": str(output_location(job)),
         "variables": describe_variables(plans),
         "left_out": contents.left_out,
+        "conclusions": list(map(str, contents.conclusions)),
         "blocks": {"total": sum(plan.block_count for plan in plans)},
         "memory": {
             "limit": resources.memory,

@@ -11,6 +11,7 @@ import numpy as np
 from gpubatch import reference
 from gpubatch.arrays import Array, Shape
 from gpubatch.arrays.regions import regular_edges
+from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.fields import Field, Step
 from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.cf.variable import Variable
@@ -24,6 +25,7 @@ _RECOMPUTED_AT_ONCE = (
     64  # values of an earlier step, each of which may take a call of the reference
 )
 _CACHED_BYTES = 256 * 2**20
+_NO_DIRECTION = 1e5  # turns; see `reference.angles`
 _ULPS = 256  # at the size of the values that an output is made of
 
 
@@ -40,7 +42,13 @@ def recompute_sample(
         actual = output.read(tuple(patch.values()))
         expected, size = _expected(field.steps[-1], patch, chunks)
         with np.errstate(invalid="ignore"):
-            is_close = abs(actual - expected) <= _tolerance(field, output, size)
+            expected = expected.clip(*clip) if (clip := field.encoding.clip) else expected
+            error = actual - expected
+            if turn := max(step.operator.spec.blend.turn for step in field.steps):
+                error = (error + turn / 2) % turn - turn / 2
+                expected = np.where(error == error, actual - error, expected)
+            is_close = abs(error) <= _tolerance(field, output, size)
+        is_close |= bool(turn) & (size > turn * _NO_DIRECTION)
         is_same = is_close | (actual == expected) | (np.isnan(actual) & np.isnan(expected))
         # There the order of the sums decides between an infinity and NaN.
         is_same |= np.isinf(size) & (~np.isfinite(actual) | (not is_linear))
@@ -81,13 +89,16 @@ def _expected(step: Step, patch: Patch, chunks: "_Chunks") -> tuple[Array, Array
     member = {dim: patch[dim] for dim in step.batch_dims}
     given = [_read_aligned(x, patch, step.dims) for x in step.targets]
     positions = [np.broadcast_to(x, shape).ravel() for x in given]
-    nodes = [axis.nodes for axis in step.axes]
+    nodes, blend = [axis.nodes for axis in step.axes], step.operator.spec.blend
+    if not method.takes_cells:
+        positions = list(map(_off_the_caps, positions, step.axes))
     rules: dict[str, Any] = {
         "method": method.name,
         "off_grid": [_as_computed(axis.rules.off_grid, step) for axis in step.axes],
         "period": [axis.rules.period for axis in step.axes],
         "scale": ["log" if axis.rules.log else "linear" for axis in step.axes],
-        "missing": "skip" if step.operator.spec.blend.skips else "propagate",
+        "missing": "skip" if blend.skips else "propagate",
+        "min_valid": blend.min_valid,
     }
 
     bounds, grid = None, positions
@@ -107,13 +118,25 @@ def _expected(step: Step, patch: Patch, chunks: "_Chunks") -> tuple[Array, Array
 
     values = _Member(chunks, member)
     with np.errstate(all="ignore"):
+        if blend.turn:
+            expected, spread = reference.angles(interpolate, values, blend.turn, method.takes_cells)
+            return expected.reshape(shape), spread.reshape(shape)
         expected = interpolate(values).reshape(shape)
         # Weights that are large alternate in sign, so this sum does not cancel.
         amplified = abs(interpolate(_Member(chunks, member, alternating=True)).reshape(shape))
     for x in positions:
         expected[(x == NOT_A_TIME).reshape(shape) & (x.dtype == np.int64)] = np.nan
     size = np.fmax(amplified, values.largest)
+    size = np.fmax(size, abs(expected)) if method.adds else size
     return expected, np.where(values.has_infinity & ~np.isfinite(expected), np.inf, size)
+
+
+def _off_the_caps(positions: Array, axis: ResolvedAxis) -> Array:
+    """A position in a polar cap has the last row's values."""
+    if axis.nodes is None or not (extent := axis.rules.extent):
+        return positions
+    is_within = (positions >= extent[0] - 1e-9) & (positions <= extent[1] + 1e-9)
+    return np.where(is_within, positions.clip(axis.nodes.min(), axis.nodes.max()), positions)
 
 
 def _as_computed(off_grid: Any, field: Field) -> Any:
@@ -128,10 +151,10 @@ def _as_computed(off_grid: Any, field: Field) -> Any:
 def _bounds_of(field: Step, axis: int, patch: Patch) -> reference.Bounds:
     spec = field.operator.axes[axis]
     assert spec.cells is not None
-    centres, source, target, latitude = spec.cells
+    centres, source, target, pole, instants = spec.cells
     target = reference.midpoints(centres, spec.rules.period) if target is None else target
     along = [patch[dim] for dim, size in field.targets[axis].sizes.items() if size > 1]
-    return reference.Bounds(source, target[along[0]] if along else target, latitude)
+    return reference.Bounds(source, target[along[0]] if along else target, pole, instants)
 
 
 def _column_of(field: Step, member: Patch) -> tuple[Array, Array | None]:

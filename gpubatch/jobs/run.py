@@ -51,6 +51,7 @@ def run_job(
             **(outcome or _Run(job, prepared, store, lease).complete(scratch_dir, observer)),
             "already_finished": outcome is not None,
             "left_out": prepared.contents.left_out,
+            "conclusions": _conclusions(prepared, store),
             "missing": _count_missing(prepared, store),
             "seconds": time.perf_counter() - began,
         }
@@ -63,6 +64,16 @@ def _as_found(earlier: dict[str, Any]) -> dict[str, Any]:
     total, figures = earlier["blocks"]["total"], JobStats("", 0).as_dict()
     blocks = {"total": total, "computed": 0, "reused": total}
     return {**earlier, "blocks": blocks, **{key: figures.get(key, {}) for key in _FIGURES}}
+
+
+def _conclusions(prepared: Prepared, store: OutputStore) -> list[str]:
+    """Limits are named only where they have masked something."""
+    masked = {key.partition("/")[0] for key, x in store.done.items() if x.missing[len(_CAUSES) :]}
+    return [
+        f"{x}: these limits masked values" if x.rule == "limits" else str(x)
+        for x in prepared.contents.conclusions
+        if x.rule != "limits" or x.subject in masked
+    ]
 
 
 def _count_missing(prepared: Prepared, store: OutputStore) -> dict[str, dict[str, int]]:

@@ -1,14 +1,15 @@
 """Checks an output: every object against its checksum, and a sample against the reference."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import zarr
 
-from gpubatch.cf.variable import Variable
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
 from gpubatch.io.inputs.job_inputs import JobInputs
+from gpubatch.io.inputs.zarr_input import as_variable
 from gpubatch.io.location import Location
 from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import contents_of, record_at
@@ -53,13 +54,19 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
 
     stored = zarr.open_group(location.store(read_only=True), mode="r")
     rng = np.random.default_rng(seed)
-    for field in prepared.contents.fields:
+    # An earlier version may have left a variable out, or stored it in another way.
+    for field in (x for x in prepared.contents.fields if x.name in record.job["interpolated"]):
         try:
-            output = Variable(field.name, field.dims, stored[field.name], field.attrs)
+            output = as_variable(field.name, stored[field.name], None)
+            # In Zarr v2, a fill of 0 does not show whether it means missing.
+            fill = {key: x for key, x in field.attrs.items() if key == "_FillValue"}
+            output = replace(output, attrs={**fill, **output.attrs}, zero_is_ambiguous=False)
             compared, differences = recompute_sample(field, output, samples, rng)
         except Exception as error:  # each file system and codec has its own
             cause = Location(job.input.path, job.input.storage_options).describe(error)
             raise JobFailedError(f"could not recompute '{field.name}': {cause}") from None
         result["values"] += compared
         problems += differences
+    if problems and (difference := prepared.identity.difference_from(record.job)):
+        problems.insert(0, f"it is {difference}")
     return verdict(problems + edits, _REDO if problems else _ONLY_EDITED)

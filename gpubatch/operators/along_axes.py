@@ -16,7 +16,7 @@ from gpubatch.backends.program import Call, Program
 from gpubatch.errors import OffGridError
 from gpubatch.formulas import slots
 from gpubatch.formulas.methods import why_unsupported
-from gpubatch.formulas.spec import Blend, KernelSpec, Method, bytes_of
+from gpubatch.formulas.spec import Blend, KernelSpec, Method, StencilSpec, Treatment, bytes_of
 from gpubatch.operators import fills
 from gpubatch.operators.axis_table import AxisSpec, AxisTable, check_axis
 from gpubatch.operators.contract import VALUES, Inputs, Operator, Result, Target
@@ -39,9 +39,9 @@ class AlongAxes(Operator):
         axes: Sequence[AxisSpec],
         method: Method,
         out: Encoding,
-        skips: bool,
+        treatment: Treatment,
     ) -> None:
-        if reason := why_unsupported(method, len(axes), skips=skips):
+        if reason := why_unsupported(method, len(axes), skips=treatment.skips):
             raise ValueError(reason)
         self.layout, self.axes, self.method, self.encoding = layout, tuple(axes), method, out
         self.geometry, self.shape, self.arity = layout.geometry, layout.out_shape, len(axes)
@@ -56,11 +56,8 @@ class AlongAxes(Operator):
         self._has_fill = dtype.kind in "fc" or bool(out.missing) or are_numbers
         self.may_refuse = "error" in off_grids or not self._has_fill
 
-        stencils, parts = tuple(x.stencil for x in self.tables), 1 + (dtype.kind == "c")
-        word = np.dtype(f"{'u' if method.copies_bits else 'f'}{dtype.itemsize // parts}").type
-        taps, weights = tuple(x.taps for x in stencils), max(x.weight_count for x in stencils)
-        own = next((x.method for x in stencils if x.method.blend), None)
-        blend = Blend(word, parts, taps, weights, skips and not method.copies_bits, own)
+        stencils = tuple(x.stencil for x in self.tables)
+        blend = _blend_of(method, stencils, out, treatment)
         self.spec = KernelSpec(blend, stencils, tuple(x.size for x in self.tables))
         plain, coded = fills.make_fills(out, [off_grids[k] for k in order])
         self.program = Program(self.geometry, self.spec, [x.parameters for x in self.tables], plain)
@@ -181,7 +178,7 @@ class AlongAxes(Operator):
             pairs = zip(self.axes, off_grids, strict=True)
             axes = [x._replace(rules=x.rules._replace(off_grid=rule)) for x, rule in pairs]
             encoding = Encoding(np.dtype(self.spec.stencils[0].weight))
-            self._probes[key] = type(self)(self.layout, axes, self.method, encoding, False)
+            self._probes[key] = type(self)(self.layout, axes, self.method, encoding, Treatment())
         return self._probes[key]._apply_to_zeros(positions, nodes)
 
     def _apply_to_zeros(self, positions: list[Array], nodes: Array | None) -> Array:
@@ -212,3 +209,24 @@ class AlongAxes(Operator):
         if math.prod(self.spec.sizes) <= most and all(len(along) == 2 for along in edges):
             return iter([ReadPass(self.whole_window())])
         return self._read_passes([x[0, ...] for x in positions], edges, most)
+
+
+def _blend_of(
+    method: Method, stencils: Sequence[StencilSpec], out: Encoding, treatment: Treatment
+) -> Blend:
+    """What a method ignores is left out, so that it compiles no second kernel."""
+    dtype, parts = out.stored, 1 + (out.stored.kind == "c")
+    word = np.dtype(f"{'u' if method.copies_bits else 'f'}{dtype.itemsize // parts}").type
+    taps, weights = tuple(x.taps for x in stencils), max(x.weight_count for x in stencils)
+    own = next((x.method for x in stencils if x.method.blend), None)
+    skips = treatment.skips and method.width != 1
+    blend = Blend(
+        word, parts, taps, weights, skips, own, min_valid=treatment.min_valid if skips else 0
+    )
+    if method.pick:
+        word = word if dtype.char in "e?" else dtype.type
+        markers = tuple(map(int, out.missing))
+        return blend._replace(word=word, own=method, half=dtype.char == "e", markers=markers)
+    if method.adds:
+        return blend._replace(own=method)
+    return blend if method.copies_bits or parts > 1 else blend._replace(turn=treatment.turn)

@@ -26,6 +26,7 @@ class Rules(NamedTuple):
     off_grid: complex | str = math.nan
     period: float | None = None
     log: bool = False
+    extent: tuple[float, float] | None = None  # out to here, the end nodes' values hold
 
     @property
     def edge(self) -> str | None:
@@ -82,11 +83,13 @@ def check_axis(axis: AxisSpec) -> AxisSpec:
     if axis.cells:
         if rules.log:
             raise ValueError("cells have no log scale; use `scale: linear`, or linear or pchip")
-        _check_centres(axis.cells.centres, rules)
+        _check_centres(axis.cells.centres, rules, axis.show)
     return axis
 
 
-def check_nodes(nodes: Array, size: int, rules: Rules, noun: str = "node") -> None:
+def check_nodes(
+    nodes: Array, size: int, rules: Rules, noun: str = "node", show: Callable[[Any], str] = str
+) -> None:
     """Raise unless the nodes are `size` finite numbers that strictly rise or fall."""
     require_real("nodes", nodes.dtype)
     if nodes.shape != (size,):
@@ -100,8 +103,8 @@ def check_nodes(nodes: Array, size: int, rules: Rules, noun: str = "node") -> No
     if not ordered.all():
         at = int(np.argmin(ordered))
         raise ValueError(
-            f"{noun}s must be strictly increasing or decreasing, but {noun} {at} is {nodes[at]} "
-            f"and {noun} {at + 1} is {nodes[at + 1]}"
+            f"{noun}s must be strictly increasing or decreasing, "
+            f"but {noun} {at} is {show(nodes[at])} and {noun} {at + 1} is {show(nodes[at + 1])}"
         )
     limit = float(np.finfo(nodes.dtype).max) if nodes.dtype.kind == "f" else 2**63 - 1
     if not (abs(first) <= limit and abs(last) <= limit and abs(last - first) <= limit):
@@ -115,12 +118,12 @@ def require_real(what: str, dtype: DType) -> None:
         raise TypeError(f"{what} must be integers or floats of up to 64 bits, not {dtype}")
 
 
-def _check_centres(centres: Array, rules: Rules) -> None:
+def _check_centres(centres: Array, rules: Rules, show: Callable[[Any], str]) -> None:
     try:
         if (centres != centres).any() or (centres == np.iinfo(np.int64).min).any():
             raise ValueError("some are missing")
         if centres.size:
-            check_nodes(centres, len(centres), rules, "position")
+            check_nodes(centres, len(centres), rules, "position", show)
     except ValueError as error:
         raise ValueError(
             f"this method takes positions as the centres of cells: {error}. "

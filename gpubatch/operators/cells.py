@@ -11,8 +11,6 @@ from gpubatch.formulas.intervals import build_midpoints
 from gpubatch.formulas.spec import Method
 from gpubatch.operators.periods import unroll
 
-POLE = 90
-
 
 class Cells(NamedTuple):
     """Bounds have a row of two for each cell, in either order. None stands for midpoints."""
@@ -20,7 +18,8 @@ class Cells(NamedTuple):
     centres: Array  # all the axis's positions; a kernel takes their numbers in their place
     source: Array | None = None
     target: Array | None = None
-    latitude: bool = False
+    pole: float = 0  # of an axis of latitudes, in its units
+    instants: bool = False  # the nodes have no width, and each counts whole in the cell it is in
 
     @property
     def dtypes(self) -> list[DType]:
@@ -50,7 +49,7 @@ def check_grid(method: Method, layout: Arrangement) -> None:
 
 
 def bounds_of(
-    centres: Array, given: Array | None, period: float | None, latitude: bool, rounding: float
+    centres: Array, given: Array | None, period: float | None, pole: float, rounding: float
 ) -> Array:
     """Each cell's low and high bound. On a circle, they lie in the same turn as its centre."""
     centres = centres.astype(np.float64)
@@ -65,7 +64,7 @@ def bounds_of(
         own = own[np.argsort((own + line.shift) % line.cycle)][np.arange(len(centres)) % line.cycle]
         bounds = _midpoints(nodes)[own] + whole_turns(centres - nodes[own], period)[:, None]
     bounds.sort(axis=1)
-    return bounds.clip(-POLE, POLE) if latitude else bounds
+    return bounds.clip(-pole, pole) if pole else bounds
 
 
 def whole_turns(distance: Array, period: float) -> Array:

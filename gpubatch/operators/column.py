@@ -27,7 +27,11 @@ class ColumnOperator(AlongAxes):
     def _table(self, axis: AxisSpec, state: int) -> AxisTable:
         """Its header has only the rules: how far beyond the ends, and the rounding at size 1."""
         assert isinstance(axis.nodes, ColumnNodes)
-        self._nodes, cells, edge = axis.nodes, axis.cells, axis.rules.edge
+        self._nodes, cells, edge = (
+            axis.nodes,
+            axis.cells,
+            None if self.method.adds else axis.rules.edge,
+        )
         axis_table.require_real("nodes", dtype := axis.nodes.dtype)
         if axis.rules.period is not None:
             raise ValueError("per-column nodes cannot have a period")
@@ -40,7 +44,7 @@ class ColumnOperator(AlongAxes):
         header[slots.ROUNDING] = axis_table.rounding_at(1, dtype, axis.positions)
         header[slots.OFF_STATE] = state
         if cells:
-            if cells.latitude:
+            if cells.pole:
                 raise ValueError(
                     f"{self.method} needs latitudes that all columns share; linear does not"
                 )

@@ -5,7 +5,7 @@ it reads or writes has one more dimension in front, which regions leave out.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from gpubatch.arrays import Array, DType, Edges, Region, Shape
@@ -56,6 +56,7 @@ class Target(NamedTuple):
 class Result(NamedTuple):
     values: Array  # in the target's memory, but perhaps in another order
     missing: list[Missing]  # for each piece of each variable
+    masked: Collection[int] = ()  # the variables that had values beyond their limits
 
 
 class Operator(ABC):

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from gpubatch.arrays.encoding import Encoding, floating_type
+from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import Arrangement
 from gpubatch.formulas.methods import result_type
-from gpubatch.formulas.spec import Method
+from gpubatch.formulas.spec import Method, Treatment
 from gpubatch.operators.along_axes import AlongAxes
 from gpubatch.operators.axis_table import AxisSpec, ColumnNodes
 from gpubatch.operators.cells import check_grid
@@ -15,9 +15,13 @@ from gpubatch.operators.weights import WeightsOperator
 
 
 def operator_for(
-    layout: Arrangement, axes: Sequence[AxisSpec], method: Method, values: Encoding, *, skips: bool
+    layout: Arrangement,
+    axes: Sequence[AxisSpec],
+    method: Method,
+    values: Encoding,
+    treatment: Treatment,
 ) -> AlongAxes:
-    dtype = result_type(floating_type(values.stored) if values.packed else values.stored, method)
+    dtype = result_type(values.floating if values.packed else values.stored, method)
     encoding = Encoding(dtype, () if dtype.kind in "fc" else values.missing)
     kind: type[AlongAxes] = StencilOperator
     if method.takes_cells:
@@ -25,4 +29,4 @@ def operator_for(
         kind = WeightsOperator
     if any(isinstance(axis.nodes, ColumnNodes) for axis in axes):
         kind = ColumnOperator
-    return kind(layout, axes, method, encoding, skips)
+    return kind(layout, axes, method, encoding, treatment)

@@ -12,7 +12,7 @@ from gpubatch.formulas.intervals import build_overlap, is_nearer_behind
 from gpubatch.formulas.slots import BAND_COUNT, BAND_FIRST, BAND_SIZE
 from gpubatch.formulas.spec import StencilSpec
 from gpubatch.operators.axis_table import AxisTable
-from gpubatch.operators.cells import POLE, Cells, bounds_of, whole_turns
+from gpubatch.operators.cells import Cells, bounds_of, whole_turns
 from gpubatch.operators.periods import one_turn, unroll
 
 
@@ -25,7 +25,7 @@ def bands_of(table: AxisTable, numbers: Array) -> tuple[Array, Array]:
 def target_bounds(cells: Cells, period: float | None, rounding: float) -> Array:
     """On a circle they follow each other with no jump, so that neighbours read neighbours."""
     with _naming("positions"):
-        bounds = bounds_of(cells.centres, cells.target, period, cells.latitude, rounding)
+        bounds = bounds_of(cells.centres, cells.target, period, cells.pole, rounding)
         if period is None or not len(bounds):
             return bounds
         sign, rising = one_turn(cells.centres.astype(np.float64), period, rounding)
@@ -41,16 +41,21 @@ def tabulate(
         sources, sign, shift, cycle = _line_up(nodes, cells, period, rounding, targets)
     targets = np.sort(sign * targets, axis=1)
 
-    firsts = np.searchsorted(sources[:, 1], targets[:, 0], "right")
-    counts = np.maximum(np.searchsorted(sources[:, 0], targets[:, 1], "left") - firsts, 0)
+    # An instant on a bound is in the cell that starts there.
+    sides: Any = 2 * ["left" if sign > 0 else "right"] if cells.instants else ["right", "left"]
+    firsts = np.searchsorted(sources[:, 1], targets[:, 0], sides[0])
+    counts = np.maximum(np.searchsorted(sources[:, 0], targets[:, 1], sides[1]) - firsts, 0)
     owners = np.repeat(np.arange(len(targets)), counts)
     members = np.arange(len(owners)) - (np.cumsum(counts) - counts - firsts)[owners]
-    weights = _measure(sources[members], targets[owners], rounding, cells.latitude)
+    weights = _measure(sources[members], targets[owners], rounding, cells)
     kept = np.flatnonzero(weights)
-    weights[kept] /= np.bincount(owners, weights)[owners[kept]]
+    if spec.method.adds:
+        weights[kept] /= _measure(sources, sources, rounding, cells)[members[kept]]
+    else:
+        weights[kept] /= np.bincount(owners, weights)[owners[kept]]
 
     # One more weight, of 1, serves every cell that takes its nearest neighbour's value.
-    firsts = _nearest(sources, targets.mean(axis=1), sign)
+    firsts = _nearest(sources, targets.mean(axis=1), sign) if state is None else firsts
     counts, starts = np.ones_like(firsts), np.full_like(firsts, len(weights))
     covered, at, number = np.unique(owners[kept], return_index=True, return_counts=True)
     firsts[covered], starts[covered] = members[kept[at]], kept[at]
@@ -82,9 +87,12 @@ def _line_up(
     nodes: Array, cells: Cells, period: float | None, rounding: float, targets: Array
 ) -> tuple[Array, int, int, int]:
     """Source cells times a sign, so that they rise; on a circle, for turns that hold `targets`."""
-    if cells.latitude and np.abs(nodes).max() > POLE + rounding:
+    if cells.pole and np.abs(nodes).max() > cells.pole + rounding:
         raise ValueError(f"they are latitudes, but run from {nodes[0]:g} to {nodes[-1]:g}")
-    bounds = bounds_of(nodes, cells.source, period, cells.latitude, rounding)
+    if cells.instants:
+        bounds = np.stack([nodes, nodes], 1).astype(float)
+    else:
+        bounds = bounds_of(nodes, cells.source, period, cells.pole, rounding)
     if period is None:
         sign, shift, cycle = 1 if nodes[-1] >= nodes[0] else -1, 0, len(nodes)
         sources = np.sort(sign * bounds, axis=1)
@@ -105,11 +113,14 @@ def _line_up(
     return sources, sign, shift, cycle
 
 
-def _measure(sources: Array, targets: Array, rounding: float, latitude: bool) -> Array:
+def _measure(sources: Array, targets: Array, rounding: float, cells: Cells) -> Array:
+    if cells.instants:
+        return np.ones(len(sources))
     low, high, lengths = build_overlap(on_host)(sources.T, targets.T, rounding)
-    if latitude:
+    if cells.pole:
+        middles, halves = (x * (np.pi / 2 / cells.pole) / 2 for x in (low + high, lengths))
         # Half of sin(high) - sin(low), in a form that does not cancel near the poles.
-        return np.asarray(np.cos(np.radians(low + high) / 2) * np.sin(np.radians(lengths) / 2))
+        return np.asarray(np.cos(middles) * np.sin(halves))
     return np.asarray(lengths)
 
 

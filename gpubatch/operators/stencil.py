@@ -145,7 +145,7 @@ def _index_table(
 
 def _node_table(axis: AxisSpec, values: DType, method: Method, state: int) -> AxisTable:
     nodes, positions, edge = axis.shared_nodes, axis.positions, axis.rules.edge
-    _, period, log = axis.rules
+    _, period, log, extent = axis.rules
     axis_table.check_nodes(nodes, axis.size, axis.rules)
     spec = axis_table.stencil_spec(
         nodes.dtype.char in "ef" and not period, positions, values, method, edge
@@ -172,6 +172,10 @@ def _node_table(axis: AxisSpec, values: DType, method: Method, state: int) -> Ax
 
     density, index = _search_index(rising)
     header = axis_table.make_header(rising, rounding, edge)
+    if extent:
+        low, high = sorted(sign * end for end in extent)
+        header[slots.LOWEST] = min(header[slots.LOWEST], low - rounding)
+        header[slots.HIGHEST] = max(header[slots.HIGHEST], high + rounding)
     inner_rounding = rounding if nodes.dtype.kind == "f" else 0
     header[slots.SIGN :] = sign, inner_rounding, density, state, base, period or 0
     parameters = np.concatenate([header, rising, index])

@@ -24,13 +24,15 @@ class WeightsOperator(AlongAxes):
         assert cells
         axis_table.check_nodes(nodes, axis.size, axis.rules)
         dtypes = (nodes.dtype, *cells.dtypes)
-        if all(x.kind != "f" for x in dtypes) and not (period or cells.latitude):
+        if all(x.kind != "f" for x in dtypes) and not (period or cells.pole):
             # Counted from nearby, times stay exact as floats.
             origin = nodes[:1].astype(np.int64)
             nodes, cells = nodes.astype(np.int64) - origin, cells.counted_from(origin)
         rounding = axis_table.cell_rounding(float(np.abs(nodes).max()), period, *dtypes)
         spec = axis_table.stencil_spec(False, axis.positions, self.dtype, self.method, None)
-        return tabulate(spec, nodes, cells, period, rounding, None if axis.rules.edge else state)
+        # A neighbour's value in an uncovered cell would add to a total.
+        reaches = axis.rules.edge and not self.method.adds
+        return tabulate(spec, nodes, cells, period, rounding, None if reaches else state)
 
     def _read_passes(self, positions: list[Array], edges: Edges, most: float) -> Iterator[ReadPass]:
         bands = [

@@ -13,11 +13,14 @@ import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.arrays.geometry import Arrangement, arrange
-from gpubatch.reference.means import Bounds, axis_shares, mean, midpoints
+from gpubatch.reference.directions import angles
+from gpubatch.reference.means import Bounds, aggregate, axis_shares, midpoints
 from gpubatch.reference.pchip import pchip
 from gpubatch.reference.taps import Taps, axis_taps
 
-__all__ = ["Bounds", "interpolate", "midpoints"]
+__all__ = ["Bounds", "angles", "interpolate", "midpoints"]
+
+ON_CELLS = ("conservative", "sum", "mode")
 
 
 def interpolate(
@@ -31,10 +34,11 @@ def interpolate(
     scale: Any = "linear",
     missing: str = "propagate",
     bounds: Sequence[Bounds] | None = None,
+    min_valid: float = 0,
 ) -> Array:
     """What `approx1`, `approx2` or `approx3` should return, in float64 or complex128.
 
-    `bounds` are for `conservative`, which without them takes the positions to be a whole axis's.
+    `bounds` are for methods between cells. Without them, the positions are a whole axis's.
     """
     count = len(axes)
     off_grids, periods, scales = (
@@ -46,25 +50,25 @@ def interpolate(
     nodes, bounds = list(nodes or [None] * count), bounds or [Bounds()] * count
     if nodes[0] is not None and nodes[0].ndim > 1:
         rules = (method, off_grids[0], None, scales[0], missing)
-        return _by_column(values, positions[0], geometry.axes[0], nodes[0], bounds[0], rules)
+        along = geometry.axes[0]
+        return _by_column(values, positions[0], along, nodes[0], bounds[0], rules, min_valid)
 
     grids = [
         np.arange(values.shape[axis]) if given is None else given
         for axis, given in zip(geometry.axes, nodes, strict=True)
     ]
-    skips = missing == "skip" and method in ("linear", "cosine", "conservative")
+    least = min_valid if missing == "skip" and method in ("linear", "cosine", *ON_CELLS) else None
     with np.errstate(invalid="ignore", divide="ignore"):
-        if method == "conservative":
-            shares = list(
-                map(axis_shares, map(np.ravel, positions), grids, bounds, off_grids, periods)
-            )
-            total = _placed(mean(values, geometry.axes, shares, skips), layout)
+        if method in ON_CELLS:
+            edges = [math.nan] * count if method == "sum" else off_grids
+            shares = list(map(axis_shares, map(np.ravel, positions), grids, bounds, edges, periods))
+            total = _placed(aggregate(values, geometry.axes, shares, method, least), layout)
             off = [x.off_grid.reshape(shape) for x, shape in zip(shares, shapes, strict=True)]
         else:
             stencils = list(
                 map(axis_taps, positions, grids, [method] * count, off_grids, periods, scales)
             )
-            total = _blend(values, layout, stencils, method, skips)
+            total = _blend(values, layout, stencils, method, least)
             off = [taps.off_grid for taps in stencils]
 
     # Later writes win: NaN over a number, and otherwise the first dimension.
@@ -77,7 +81,7 @@ def interpolate(
 
 
 def _blend(
-    values: Any, layout: Arrangement, stencils: list[Taps], method: str, skips: bool
+    values: Any, layout: Arrangement, stencils: list[Taps], method: str, least: float | None
 ) -> Array:
     geometry, _, out_shape = layout
     index: list[Any] = [0] * values.ndim
@@ -102,10 +106,13 @@ def _blend(
     total, valid_weight = np.zeros(out_shape, dtype), np.zeros(out_shape)
     for corner in itertools.product(*(range(len(taps.nodes)) for taps in stencils)):
         weight, value = read(corner)
-        weight = np.where(np.isnan(value), 0, weight) if skips else weight
+        weight = np.where(np.isnan(value), 0, weight) if least is not None else weight
         total += np.where(weight == 0, 0, weight * value)
         valid_weight += weight
-    return np.where(valid_weight == 0, math.nan, total / valid_weight) if skips else total
+    if least is None:
+        return total
+    is_lacking = (valid_weight == 0) | (least > 0) & (valid_weight < least * (1 - 1e-6))
+    return np.where(is_lacking, math.nan, total / valid_weight)
 
 
 def _placed(means: Array, layout: Arrangement) -> Array:
@@ -118,7 +125,13 @@ def _placed(means: Array, layout: Arrangement) -> Array:
 
 
 def _by_column(
-    values: Array, positions: Array, axis: int, nodes: Array, bounds: Bounds, rules: Any
+    values: Array,
+    positions: Array,
+    axis: int,
+    nodes: Array,
+    bounds: Bounds,
+    rules: Any,
+    least: float,
 ) -> Array:
     stated = [] if bounds.source is None else [bounds.source[..., 0], bounds.source[..., 1]]
     arrays = [np.moveaxis(x, axis, -1) for x in (values, nodes, positions, *stated)]
@@ -137,6 +150,14 @@ def _by_column(
             bounds = bounds._replace(source=cells)
             sound &= np.isfinite(cells).all() and (sign * np.diff(cells, axis=0) >= 0).all()
         if sound:
-            arguments: Any = (values[at][levels], [positions[at]], [0], [grid], *rules, [bounds])
+            arguments: Any = (
+                values[at][levels],
+                [positions[at]],
+                [0],
+                [grid],
+                *rules,
+                [bounds],
+                least,
+            )
             out[at] = interpolate(*arguments)
     return np.moveaxis(out, -1, axis)

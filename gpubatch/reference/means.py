@@ -1,4 +1,4 @@
-"""Overlap-weighted means, from every pair of a source cell and a target cell."""
+"""Overlap-weighted means, sums and modes, from every pair of a source cell and a target cell."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,8 @@ class Bounds(NamedTuple):
 
     source: Array | None = None  # for every node
     target: Array | None = None  # for each position that is asked for
-    latitude: bool = False
+    pole: float = 0  # of latitudes
+    instants: bool = False
 
 
 class Shares(NamedTuple):
@@ -27,6 +28,7 @@ class Shares(NamedTuple):
     sources: Array
     weights: Array
     off_grid: Array
+    wholes: Array  # the weight that each pair's source would have if all of it were covered
 
 
 def midpoints(centres: Array, period: float | None = None) -> Array:
@@ -48,14 +50,16 @@ def axis_shares(
     given = [x for x in (bounds.source, bounds.target) if x is not None]
     origin: Any = 0
     if all(x.dtype.kind != "f" for x in (positions, nodes, *given)):
-        origin = np.int64(0 if period or bounds.latitude else nodes[0])
+        origin = np.int64(0 if period or bounds.pole else nodes[0])
     slack = _slack(nodes - origin, period, positions, *given)
-    source, target = (
-        _cells(x - origin, None if stated is None else stated - origin, period, slack)
-        for x, stated in ((nodes, bounds.source), (positions, bounds.target))
-    )
-    if bounds.latitude:
-        source, target = source.clip(-90, 90), target.clip(-90, 90)
+
+    def cells(centres: Array, stated: Array | None) -> Array:
+        return _cells(centres - origin, None if stated is None else stated - origin, period, slack)
+
+    source = cells(nodes, np.stack([nodes, nodes], 1) if bounds.instants else bounds.source)
+    target = cells(positions, bounds.target)
+    if pole := bounds.pole:
+        source, target = source.clip(-pole, pole), target.clip(-pole, pole)
     stored = np.arange(len(nodes))
     if period is not None:
         stored = np.unique(round_the_circle(positions, nodes, period, slack)[2])
@@ -68,27 +72,37 @@ def axis_shares(
     order = np.argsort(-source.sum(axis=1), kind="stable")  # so that a tie goes to the greater
     source, stored = source[order], stored[order]
 
+    def measure(low: Array, high: Array) -> Array:
+        if pole:
+            low, high = (np.sin(x.astype(np.longdouble) * np.pi / 2 / pole) for x in (low, high))
+        return np.ones(low.shape) if bounds.instants else (high - low).astype(np.float64)
+
     found, step = [], max(1, _PAIRS_AT_ONCE // len(source))
     for start in range(0, len(target), step):
         some = target[start : start + step, None]
         low, high = np.maximum(some[..., 0], source[:, 0]), np.minimum(some[..., 1], source[:, 1])
         narrower = np.minimum(np.ptp(some, axis=-1), np.ptp(source, axis=-1))
         overlaps = high - low > np.minimum(slack, narrower / 100)
-        if bounds.latitude:
-            low, high = (np.sin(x.astype(np.longdouble) * np.pi / 180) for x in (low, high))
-        weights = np.where(overlaps, high - low, 0).astype(np.float64)
+        if bounds.instants:
+            overlaps = (some[..., 0] <= source[:, 0]) & (source[:, 0] < some[..., 1])
+        weights = np.where(overlaps, measure(low, high), 0)
         if off_grid in ALWAYS_ON:
             bare = np.flatnonzero(~overlaps.any(axis=1))
             middle = some[bare].mean(axis=-1)
             weights[bare, np.maximum(source[:, 0] - middle, middle - source[:, 1]).argmin(1)] = 1
         rows, columns = np.nonzero(weights)
-        found.append((start + rows, stored[columns], weights[rows, columns]))
+        found.append((start + rows, columns, weights[rows, columns]))
     targets, sources, weights = map(np.concatenate, zip(*found, strict=True))
-    return Shares(targets, sources, weights, ~np.isin(np.arange(len(target)), targets))
+    off = ~np.isin(np.arange(len(target)), targets)
+    return Shares(targets, stored[sources], weights, off, measure(*source[sources].T))
 
 
-def mean(values: Any, axes: Sequence[int], shares: Sequence[Shares], skips: bool) -> Array:
-    """With the values' dimensions. It reads them once."""
+def aggregate(
+    values: Any, axes: Sequence[int], shares: Sequence[Shares], method: str, least: float | None
+) -> Array:
+    """With the values' dimensions. With a `least` valid share, missing values are skipped."""
+    if method == "sum":
+        shares = [x._replace(weights=x.weights / x.wholes) for x in shares]
     wanted = [np.arange(size) for size in values.shape]
     shape = list(values.shape)
     for axis, along in zip(axes, shares, strict=True):
@@ -96,12 +110,25 @@ def mean(values: Any, axes: Sequence[int], shares: Sequence[Shares], skips: bool
     dtype = np.result_type(values.dtype, np.float64)
     if not all(map(len, wanted)):
         return np.full(shape, math.nan, dtype)
-    total = values[np.ix_(*wanted)].astype(dtype)
-    valid = ~np.isnan(total) if skips else np.ones(total.shape, bool)
-    total, weight = np.where(valid, total, 0), valid.astype(np.float64)
-    for axis, along in zip(axes, shares, strict=True):
-        total, weight = (_sum(x, axis, along, wanted[axis]) for x in (total, weight))
-    return np.asarray(total / weight)
+    held = values[np.ix_(*wanted)].astype(dtype)
+
+    def summed(terms: Array) -> Array:
+        for axis, along in zip(axes, shares, strict=True):
+            terms = _sum(terms, axis, along, wanted[axis])
+        return terms
+
+    valid = ~np.isnan(held) if least is not None else np.ones(held.shape, bool)
+    total, weight = summed(np.where(valid, held, 0)), summed(valid.astype(np.float64))
+    result = total if method == "sum" else total / weight
+    if method == "mode":
+        result, most = np.full(shape, math.nan), np.zeros(shape)
+        for label in np.unique(held[held == held]):
+            own = summed((held == label).astype(np.float64))
+            wins = own > most * (1 + 1e-9)
+            result[wins], most[wins] = label, own[wins]
+        result[summed((valid & np.isnan(held)).astype(np.float64)) > 0] = math.nan
+    is_enough = weight >= (least or 0) * (1 - 1e-6) * summed(np.ones(held.shape))
+    return np.where(is_enough & (weight > 0), result, math.nan)
 
 
 def _sum(held: Array, axis: int, along: Shares, nodes: Array) -> Array:

@@ -64,6 +64,7 @@ def test_types(approx, given, blended):
     assert (nearest.dtype, nearest[0]) == (values.dtype.newbyteorder("="), 1)
 
 
+@pytest.mark.slow
 def test_integers_need_a_numeric_off_grid_only_off_the_grid(approx):
     with pytest.raises(ValueError, match="set off_grid"):
         approx([4, 5], [0, 2.0], method="nearest")
@@ -189,6 +190,7 @@ def test_bad_nodes_of_a_short_column_are_named(nodes):
         gpubatch.approx1(np.zeros(3), np.array([0.5]), nodes=np.array(nodes, float))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", list(permutations(range(3))))
 @pytest.mark.parametrize("axes", ["y", "tx", "yx"])
 def test_a_result_is_in_the_memory_order_of_its_values(rng, order, axes):

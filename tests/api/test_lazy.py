@@ -59,9 +59,10 @@ def test_interp_is_lazy_and_returns_what_run_writes(tmp_path):
     xr.testing.assert_identical(
         lazy.compute().drop_attrs(deep=False), written.drop_attrs(deep=False)
     )
-    assert lazy.attrs == climate().attrs
+    assert lazy.attrs == {**climate().attrs, "history": written.history}
 
 
+@pytest.mark.slow
 def test_interp_takes_arrays_for_names():
     source = climate().t
     site = {"site": ["a", "b"]}

@@ -55,6 +55,7 @@ def test_it_keeps_the_global_mean(rng, step):
     assert result.lat.attrs["bounds"] == "lat_bnds"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["propagate", "skip"])
 def test_it_agrees_with_xarray_regrid(rng, missing):
     """Where that library is area-true: it gives a part of a cell the whole cell's latitude.
@@ -117,6 +118,7 @@ def test_bounded_columns_agree_with_xgcm(rng):
     assert_same_bits(conserved(lazy, LAYERS).q.values, result.q.values)
 
 
+@pytest.mark.slow
 def test_a_job_on_columns_counts_what_is_missing(rng, tmp_path):
     source, _, _ = layered(rng)
     source.z_bnds[3, 0, 0], source.z_bnds[3, 1] = np.nan, [20, 21]
@@ -136,6 +138,7 @@ def test_a_job_on_columns_counts_what_is_missing(rng, tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["bounds have terms", "terms have bounds", "none"])
 @pytest.mark.parametrize("columns", [(), (5,)])
 def test_formula_levels_use_their_bounds(rng, style, columns):
@@ -235,7 +238,7 @@ def test_a_job_mixes_methods_and_writes_what_interp_gives(tmp_path):
     # Any box can be recomputed from the cells of its own positions.
     specs = read_contents(load_job(job), JobInputs()).fields[0].operator.axes
     bounds = [
-        reference.Bounds(x.cells.source, cells[1:], x.cells.latitude)
+        reference.Bounds(x.cells.source, cells[1:], x.cells.pole)
         for x, cells in zip(specs, (written.cells.values, written.lon_bnds.values), strict=True)
     ]
     box = np.ix_(*(x.cells.centres[1:] for x in specs))
@@ -310,11 +313,9 @@ def test_bounds_that_cannot_be_their_nodes_are_refused():
         conserved(source, {"x": [1090, 1270]})
 
 
-def test_a_latitude_is_weighted_by_area_when_the_job_gives_its_nodes(rng, caplog):
+def test_a_latitude_is_weighted_by_area_when_the_job_gives_its_nodes(rng):
     source = globe(rng, np.arange(-89.0, 90, 2), QUARTERS)
     stated = conserved(source, {"lat": [-45, 45]})
     typed = conserved(source, {"lat": {"from": {"start": -89.0, "step": 2}, "to": [-45, 45]}})
     assert_to_rounding(typed.t.values, stated.t.values)
-    assert not caplog.text
-    conserved(source.drop_attrs(), {"lat": [-45, 45]})
-    assert "by length, not by area" in caplog.text
+    assert_to_rounding(conserved(source.drop_attrs(), {"lat": [-45, 45]}).t.values, stated.t.values)

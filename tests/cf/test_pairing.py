@@ -94,7 +94,7 @@ def test_a_selection_reaches_another_store_only_where_it_is_paired(tmp_path):
     assert_array_equal(interpolated(tmp_path, climate(), axes, **keys).t[0], FIELD[4].sel(lat=30))
 
 
-def test_longitudes_that_jump_and_missing_times_are_not_blended(tmp_path):
+def test_longitudes_that_jump_and_times_that_are_missing(tmp_path):
     source = xr.Dataset(
         {
             "lon": ("x", [170.0, 179, -172], {"units": "degrees_east"}),
@@ -102,7 +102,7 @@ def test_longitudes_that_jump_and_missing_times_are_not_blended(tmp_path):
         }
     )
     summary = gpubatch.run(job_for(tmp_path, source, {"x": {"to": [0.5, 1.5]}}))
-    assert "longitude" in summary["left_out"]["lon"]
+    assert_array_equal(xr.open_zarr(summary["output"]).lon, [174.5, -176.5])
     assert_array_equal(
         xr.open_zarr(summary["output"]).when, np.array(["2020-01-02", "NaT"], "M8[ns]")
     )

@@ -128,7 +128,7 @@ def test_levels_in_other_units_are_refused_with_both_ranges(through, model):
     with pytest.raises(
         JobRefusedError, match=r"nodes from 5000 to 10\d+.* positions from 500 to 850"
     ):
-        through(model, {"lev": {"from": "lev", "to": [850, 500]}})
+        through(model, {"lev": {"from": "lev", "to": [850, 500], "units": "Pa"}})
 
 
 def test_variables_share_blocks_and_missing_outputs_are_counted(tmp_path):

@@ -12,7 +12,7 @@ from tests.helpers import climate, interpolated, job_for, save
 def source(tmp_path_factory):
     dataset = climate().assign(
         tilted=(("lat", "lon"), np.ones((7, 9))),
-        radians=("site", [0.1, 0.2], {"units": "radians"}),
+        metres=("site", [0.1, 0.2], {"units": "m"}),
         three=("lon", np.arange(9.0)),
         name=("site", ["a", "b"]),
     )
@@ -31,10 +31,10 @@ ANY = {"to": [20]}
         ({"axes": {"lat": {"from": "three", **ANY}}}, "runs along"),
         ({"axes": {"lat": {"from": [1, 2], **ANY}}}, "length, 7"),
         ({"axes": {"lat": {"from": [1, 2, 3, 3, 4, 5, 6], **ANY}}}, "strictly"),
-        ({"axes": {"lat": {"to": "radian"}}}, "Did you mean 'radians'"),
+        ({"axes": {"lat": {"to": "metre"}}}, "Did you mean 'metres'"),
         (
-            {"axes": {"lat": {"to": "radians"}}},
-            "0 to 60.*0.1 to 0.2.*'degrees_north' and 'radians'",
+            {"axes": {"lat": {"to": "metres"}}},
+            "0 to 60.*0.1 to 0.2.*'degrees_north' and 'm'",
         ),
         ({"axes": {"lat": {"to": "name"}}}, "not real numbers"),
         ({"axes": {"lat": {"to": "20"}}}, r"as a list, \[20\]"),

@@ -10,6 +10,8 @@ import xarray as xr
 import zarr
 
 import gpubatch
+from gpubatch.config.loading import load_job
+from gpubatch.jobs.init.creation import create_job
 from tests.cli.test_run import invoke
 from tests.config.test_json_schema import complaints
 from tests.helpers import climate, load, save
@@ -195,3 +197,39 @@ def test_what_cannot_be_done_is_said(data, says):
         save(data, "in.zarr")
     assert says in refusal("in.zarr")
     assert not JOB.exists()
+
+
+@pytest.mark.parametrize(
+    ("dims", "coordinates"),
+    [
+        (("time", "member", "cell"), {}),
+        (("time", "run", "values"), {"run": ("run", [1, 2, 3], {"standard_name": "realization"})}),
+        (
+            ("time", "j", "i"),
+            {
+                "j": [1, 2, 3],
+                "lat": (("j", "i"), np.ones((3, 4))),
+                "lon": (("j", "i"), np.ones((3, 4))),
+            },
+        ),
+    ],
+)
+def test_cells_and_members_are_never_offered(tmp_path, dims, coordinates):
+    path = save(xr.Dataset({"v": (dims, np.ones((2, 3, 4)))}, coordinates), tmp_path / "in.zarr")
+    assert create_job(path, job := tmp_path / "job.yaml")["axes"] == ["time"]
+    assert job.read_text().count("axes:") == 1
+
+
+def test_only_the_first_level_of_a_pyramid_is_offered(tmp_path):
+    scales = [{"datasets": [{"path": "0"}, {"path": "1"}]}]
+    group = zarr.create_group(path := tmp_path / "in.zarr", attributes={"multiscales": scales})
+    for name, size in (("0", 16), ("1", 8)):
+        group.create_array(name, data=np.ones((size, size), "f4"))
+    assert list(create_job(str(path), job := tmp_path / "job.yaml")["variables"]) == ["0"]
+    assert "multiscales" not in load(gpubatch.run(job)["output"]).attrs
+
+
+def test_the_choice_for_classes_is_written_out(tmp_path):
+    data = climate().assign(kind=lambda x: (x.t * 4).astype("i1").drop_attrs(deep=False))
+    create_job(save(data, tmp_path / "in.zarr"), job := tmp_path / "job.yaml")
+    assert load_job(job).method == {"kind": "nearest"}

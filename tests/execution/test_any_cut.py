@@ -51,7 +51,7 @@ def by_blocks(variables, job, window_nodes, device):
     evaluator, context = SlabEvaluator.of(plan), device.new_context()
     out, missing = np.full((2, *plan.field.shape), 7, np.float32), 0
     for index in plan.indices():
-        out[:, *plan.region(index)], counts = evaluator.evaluate(plan.region(index), context)
+        out[:, *plan.region(index)], counts, _ = evaluator.evaluate(plan.region(index), context)
         missing += np.array(counts).reshape(2, -1, 3).sum(1)
     return out, missing
 
@@ -185,6 +185,7 @@ def test_a_block_of_several_slabs(tmp_path, rng, monkeypatch):
     assert summary["missing"]["v"]["off_grid"] == np.isnan(expected).sum()
 
 
+@pytest.mark.slow
 def test_a_periodic_axis_reads_its_chunk_once(tmp_path, rng, chunks_read):
     source = xr.Dataset({"v": (("t", "x"), rng.random((2, 12)))})
     gpubatch.run(

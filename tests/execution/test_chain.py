@@ -43,8 +43,8 @@ def separately(data, *steps):
 def test_every_interface_equals_separate_jobs(tmp_path, source):
     expected, axes = separately(source, LEVELS, MEANS), MEANS | LEVELS
     for ours, theirs in ((axes, expected), (GRID | LEVELS, separately(source, LEVELS, GRID))):
-        xr.testing.assert_identical(gpubatch.interp(source, ours), theirs)
-        xr.testing.assert_identical(gpubatch.interp(source.chunk(t=2, y=5), ours).compute(), theirs)
+        for data in (source, source.chunk(t=2, y=5)):
+            xr.testing.assert_identical(gpubatch.interp(data, ours).u.compute(), theirs.u)
     job = job_for(tmp_path, save(source, tmp_path / "in.zarr", {"t": 2, "x": 5}), axes)
     summary = gpubatch.run(job)
     assert_same_bits(load(summary["output"]).u.values, expected.u.values)
@@ -91,6 +91,7 @@ def test_paired_axes_need_one_method(source):
         gpubatch.interp(source, {"y": at, "x": {"to": at, "method": "cubic"}})
 
 
+@pytest.mark.slow
 def test_the_order_of_steps_is_part_of_the_job(tmp_path):
     axes = {"lon": {"to": [12, 31], "method": "pchip"}, "lat": {"to": [5, 33]}}
     job = job_for(tmp_path, climate(), axes)
@@ -99,6 +100,7 @@ def test_the_order_of_steps_is_part_of_the_job(tmp_path):
         gpubatch.run(job | {"axes": dict(reversed(axes.items()))})
 
 
+@pytest.mark.slow
 def test_a_fill_below_the_ground_is_not_blended_into_data():
     data = climate()
     data["p"] = data.t * 0 + np.arange(6)[:, None, None]

@@ -81,6 +81,7 @@ def test_a_job_in_process(cupy, run_in_process):
     run_in_process()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_bytes", [300, 70])
 def test_a_block_that_does_not_fit_the_device_is_split(
     standin_cupy, run_in_process, monkeypatch, most_bytes

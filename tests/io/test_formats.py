@@ -111,6 +111,7 @@ def test_zarr_2_output_records_its_job(tmp_path, expected):
     xr.testing.assert_identical(load(gpubatch.run(again, overwrite=True)["output"]).t, result.t)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_an_integer_dtype_rounds_repacks_and_marks_missing_values(tmp_path, zarr_format):
     source = xr.Dataset({"plain": ("x", [0, 10.0]), "packed": ("x", [0, 10.0])})
@@ -122,6 +123,7 @@ def test_an_integer_dtype_rounds_repacks_and_marks_missing_values(tmp_path, zarr
     assert_to_rounding(result.packed.values, np.array([0, 2.6, nan]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "float16"])
 def test_a_value_that_the_dtype_cannot_hold_fails_the_job(tmp_path, dtype):
     with pytest.raises(JobFailedError, match=f"70000, which {dtype} cannot hold"):

@@ -18,6 +18,8 @@ ORDERS = {
     "cubic": 3,
     "pchip": 3,
     "conservative": 1,
+    "sum": 1,
+    "mode": 1,
 }
 
 
@@ -27,9 +29,11 @@ def errors(method, cells, stretch):
     nodes = even + stretch * even * (1 - even)
     positions = np.linspace(0, 1, 37 * cells + 1)
     values, truth = np.exp(nodes), np.exp(positions)
-    if method == "conservative":
+    if method in ("conservative", "sum"):
         values, truth = map(cell_means, (nodes, positions))
-    error = abs(gpubatch.approx1(values, positions, nodes=nodes, method=method) - truth)
+    before, after = map(np.gradient, (nodes, positions)) if method == "sum" else (1, 1)  # widths
+    result = gpubatch.approx1(values * before, positions, nodes=nodes, method=method) / after
+    error = abs(result - truth)
     return np.array(
         [x.max() for x in (error, error[positions < nodes[1]], error[positions > nodes[-2]])]
     )

@@ -9,6 +9,7 @@ from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import arrange
 from gpubatch.backends.program import Call
 from gpubatch.formulas.methods import METHODS
+from gpubatch.formulas.spec import Treatment
 from gpubatch.operators.axis_table import AxisSpec, ColumnNodes, Rules
 from gpubatch.operators.cells import Cells
 from gpubatch.operators.kinds import operator_for
@@ -31,6 +32,7 @@ ALL_FLOAT32 = [
     ("pchip", "f4", "f4", "f4", (9,), 2, np.int32),
     ("pchip", "c8", "f4", np.dtype("f4"), (9,), 2, np.int32),
     ("linear", (PACKED, PACKED), "f4", None, (9, 9), 2, np.int32),
+    ("linear", "f4", "f4", ("f4", Rules(), Treatment(True, 0.5, 360)), (9, 9), 2, np.int32),
     ("cubic", (HALF, HALF), "f4", np.dtype("f4"), (9,), 2, np.int32),
 ]
 WIDER = [
@@ -47,6 +49,9 @@ WIDER = [
     ("pchip", "f8", "f8", "f8", (3,), 2, np.int64),
     ("conservative", "f4", "f8", "f8", (9, 9), 2, np.int32),
     ("conservative", "c16", "f8", ("f8", Rules(), True), (9, 9, 9), 4, np.int64),
+    ("conservative", "f4", "f8", ("f8", Rules(), Treatment(turn=360)), (9, 9), 2, np.int32),
+    ("sum", "f4", "f8", ("f8", Rules(), Treatment(True, 0.5)), (9, 9), 2, np.int32),
+    ("mode", "u1", "f8", np.dtype("f4"), (9,), 2, np.int32),
     ("conservative", "f4", "f8", np.dtype("f4"), (9,), 2, np.int32),
     ("conservative", "c8", "f8", (np.dtype("f8"), Rules(), True), (9,), 2, np.int64),
 ]
@@ -69,12 +74,14 @@ def compile_for(architecture, method, values, positions, nodes, sizes, rank, ind
     encodings = (values,) if isinstance(values, tuple) else ()
     stored, positions = values[0] if encodings else Encoding(np.dtype(values)), np.dtype(positions)
     nodes, rules, skips = nodes if isinstance(nodes, tuple) else (nodes, Rules(), False)
+    treatment = skips if isinstance(skips, Treatment) else Treatment(skips)
+    skips = treatment.skips
     cells = Cells(np.arange(3.0)) if METHODS[method].takes_cells else None
     bounded = skips and bool(cells)
     specs = [AxisSpec("", n, _nodes(nodes, n, bounded), positions, rules, cells) for n in sizes]
     grid = np.ix_(*[np.arange(3)] * len(sizes))
     layout = arrange(sizes, tuple(x.shape for x in grid), tuple(range(len(sizes))))
-    operator = operator_for(layout, specs, METHODS[method], stored, skips=skips)
+    operator = operator_for(layout, specs, METHODS[method], stored, treatment)
     spec = operator.spec
     if encodings:
         out, column = np.empty(operator.shape, values[1].stored), spec.stencils[0].column

@@ -18,6 +18,7 @@ def test_nan_spoils_only_outputs_that_give_it_weight(approx, dtype):
     assert_array_equal(approx(square, np.zeros(4, dtype), positions), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", AT_POINTS)
 def test_nan_never_reaches_another_member(approx, rng, method):
     values, positions = rng.random((100, 20)), np.linspace(0, 19, 77)
@@ -108,12 +109,14 @@ def test_a_nan_position_outranks_one_off_the_grid(approx):
     assert_array_equal(approx(np.ones((3, 3)), y[:, None], x[None], off_grid=5), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("off_grid", "expected"), [(2, 2 + 0j), (1 - 3j, 1 - 3j)])
 def test_complex_off_grid(approx, off_grid, expected):
     result = approx(np.complex64([1j, 3]), np.float32([0.5, 7]), off_grid=off_grid)
     assert_array_equal(result, [1.5 + 0.5j, expected])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", AT_POINTS)
 def test_an_axis_of_one_node_has_that_one_point(approx, method):
     assert_array_equal(approx([[7.0], [8]], [0, 0.5], method=method), [[7, nan], [8, nan]])

@@ -40,9 +40,13 @@ def evaluate(backend, variables, axes, dtype=None, **keys):
     fields = resolve_contents(
         job, dataset, None, [x for x in "uv" if x in dataset.variables]
     ).fields
-    (plan,) = plan_fields([stored_as(x, dtype) for x in fields], job.output, Limits(2**30), 1)
+    (plan,) = plan_fields(
+        [stored_as(x, dtype, lambda _: True) for x in fields], job.output, Limits(2**30), 1
+    )
     context = backend.new_context()
-    values, missing = SlabEvaluator.of(plan).evaluate(plan.region((0,) * len(plan.slab)), context)
+    values, missing, _ = SlabEvaluator.of(plan).evaluate(
+        plan.region((0,) * len(plan.slab)), context
+    )
     return values.copy(), missing, {x.name: x.nbytes for x in context.watch.collect()}
 
 
@@ -85,14 +89,15 @@ def test_float16_is_written_as_numpy_rounds_it(backend, dtype):
 def test_packed_values_in_and_out(backend, rng, path, method):
     """Two variables, packed differently, against unpacking and packing them with NumPy."""
     dims, raw = ("t", "y", "x"), rng.integers(-9000, 9000, (2, 2, 9, 20), np.int16)
+    raw, offset = (raw // 16, 0.5) if method == "sum" else (raw, 280.0)  # so that sums fit
     raw[rng.random(raw.shape) < 0.02] = -32767
-    encodings = [Encoding(raw.dtype, (-32767,), *x) for x in ((0.01, 280.0), (0.3, -5.0))]
+    encodings = [Encoding(raw.dtype, (-32767,), *x) for x in ((0.01, offset), (0.3, -5.0))]
     levels = Variable(
         "levels", dims, np.cumsum(rng.uniform(0.5, 1.5, raw.shape[1:]), 1).astype("f4")
     )
     packed = [
         Variable(name, dims, x, {"_FillValue": -32767, "scale_factor": scale, "add_offset": offset})
-        for name, x, (_, _, scale, offset) in zip("uv", raw, encodings, strict=True)
+        for name, x, (_, _, scale, offset, *_) in zip("uv", raw, encodings, strict=True)
     ]
     plain = [Variable(x.name, dims, x.read()) for x in packed]
     keys = {
@@ -105,7 +110,7 @@ def test_packed_values_in_and_out(backend, rng, path, method):
     written, counted, moved = evaluate(backend, [*packed, levels], AXES[path], "int16", **keys)
     assert counted == missing
     assert 2 * moved["kernel"] == floats["kernel"]
-    for ours, theirs, (_, _, scale, offset) in zip(written, expected, encodings, strict=True):
+    for ours, theirs, (_, _, scale, offset, *_) in zip(written, expected, encodings, strict=True):
         assert_same_bits(
             ours, np.nan_to_num(np.rint((theirs - offset) / scale), nan=-32767).astype("i2")
         )

@@ -138,6 +138,7 @@ def test_a_changed_file_is_refused(tmp_path, name):
         gpubatch.run(job)
 
 
+@pytest.mark.slow
 def test_a_change_in_any_file_of_a_remote_glob_is_noticed(s3, tmp_path):
     def put(half, data):
         data.isel(time=slice(3 * half, 3 * half + 3)).to_netcdf(tmp_path / "part.nc")
@@ -234,7 +235,7 @@ def test_the_version_of_the_arithmetic_follows_its_bits():
     for method in ("nearest", "lower", "linear", "cosine", "cubic", "pchip", "conservative"):
         for given in (nodes, nodes + np.arange(4)[:, None] / 64):
             digest.update(gpubatch.approx1(values, positions, nodes=given, method=method).tobytes())
-    assert digest.hexdigest()[:12] == {3: "dd93139f04d9"}[identity.ARITHMETIC]
+    assert digest.hexdigest()[:12] == {3: "dd93139f04d9", 4: "dd93139f04d9"}[identity.ARITHMETIC]
 
 
 def test_a_torn_page_of_the_record_costs_only_work(disk):

@@ -169,14 +169,17 @@ def _column_schedule(operands: Operands, spec: KernelSpec) -> Schedule:
 def _sum_schedule(operands: Operands, blend: Blend) -> Schedule:
     parts, loops, strides = blend.parts, loops_of(operands), operands.axis_strides()
     once, summed = Loop.once(len(strides)), len(strides)
-    long = [x for x in loops if x.shared and x.size * parts >= _SHORTEST_LINE]
+    long = [
+        x for x in loops if x.shared and x.size * parts >= _SHORTEST_LINE and blend.is_separable
+    ]
     line = min(long, key=lambda loop: abs(loop.values), default=once)
     if line is not once and (abs(line.values) < abs(strides[-1]) or not strides[-1]):
         build, step = sums.build_batch_lines, line.values
         length = _piece(line.size, _LINE_PIECE_BYTES // sums.SUM_BYTES // parts)
         pieces = [_row(line, length, memory.STRIP)]
     else:
-        build, step, pieces, summed = sums.build_axis_lines, strides[-1], [], summed - 1
+        build = sums.build_axis_lines if blend.is_separable else sums.build_cell_lines
+        step, pieces, summed = strides[-1], [], summed - 1
         line = next((loop for loop in loops if loop.positions[-1]), once)
         length = operands.values.shape[operands.geometry.axes[-1]]
     table = _table([*(_row(loop) for loop in loops if loop is not line), *pieces])
@@ -221,7 +224,7 @@ def _choose_path(loops: list[Loop], blend: Blend, sizes: list[int], strides: lis
         loops.remove(run)
 
     whole_rows = strides[-1] == nbytes and sizes[-1] <= _MOST_SKIPPED * run.size
-    separable, last = len(sizes) > 1 and not (blend.skips or blend.own), len(sizes) - 1
+    separable, last = len(sizes) > 1 and blend.is_separable and not blend.skips, len(sizes) - 1
     if build is paths.build_points and separable and whole_rows and _moves_only(run, last):
         rows = [loop for loop in loops if _moves_only(loop, last - 1)]
         if rows:

@@ -7,7 +7,7 @@ from cupyx.jit import blockDim, blockIdx, threadIdx
 from gpubatch.backends.cuda.transpile import device_function as jit
 from gpubatch.backends.cuda.transpile import pointer, scalar, table, transpile
 from gpubatch.formulas import slots
-from gpubatch.formulas.averages import build_average, build_band
+from gpubatch.formulas.averages import build_band, build_band_sample
 from gpubatch.formulas.blend import build_store
 from gpubatch.formulas.columns import build_column
 from gpubatch.formulas.dialect import MAX_AXES, Cast, Formula, Number, Numbers, Pointer
@@ -48,7 +48,7 @@ def _build_points(variant: Variant) -> Formula:
     blend, stencils, rank, Index = variant
     subscripts = jit(generate_subscripts(rank, "C", Index))
     offset = jit(generate_offset(rank, Index))
-    own = build_average(jit, blend) if stencils[0].method.takes_cells else None
+    own = build_band_sample(jit, blend) if stencils[0].method.takes_cells else None
     store, padded = build_store(jit, blend, Index, own), (*stencils, None, None)[:MAX_AXES]
     stencil0, stencil1, stencil2 = (_build_stencil(spec, Index) for spec in padded)
     four = jit(generate_loads(4))

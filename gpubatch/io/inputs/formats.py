@@ -6,6 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from gpubatch.cf.groups import UnknownGroupError
+from gpubatch.cf.joining import join
+from gpubatch.cf.masking import with_masks
 from gpubatch.cf.variable import LONE_ARRAY, Dataset
 from gpubatch.config.values import public
 from gpubatch.errors import JobRefusedError
@@ -22,7 +25,9 @@ class Format(NamedTuple):
 
     name: str
     recognises: Callable[[Location], bool]
-    opener: str  # MODULE:FUNCTION in this package, from a Location to a Dataset; imported if used
+    # MODULE:FUNCTION in this package, imported if used. From a Location and the names that lead
+    # to a group, it gives a Dataset for each file.
+    opener: str
     listing: Callable[[Location, Iterable[str]], dict[str, Stat]]  # what holds these variables
 
 
@@ -62,12 +67,15 @@ def format_of(location: Location) -> Format:
     return next(x for x in FORMATS if x.recognises(location))
 
 
-def open_dataset(location: Location, key: str) -> Dataset:
+def open_dataset(location: Location, key: str, group: str = "", mask: str = "all") -> Dataset:
     """Open the input at a location. `key` is the job's name for its path, for messages."""
     try:
         name = f"{__package__}.{format_of(location).opener}"
-        opener: Callable[[Location], Dataset] = pkgutil.resolve_name(name)
-        return retries.retrying(partial(opener, location), retries.DELAYS[:_RETRIES_AT_FIRST])
+        opener = partial(pkgutil.resolve_name(name), location, [*filter(None, group.split("/"))])
+        files = retries.retrying(opener, retries.DELAYS[:_RETRIES_AT_FIRST])
+        return join({path: with_masks(x, mask) for path, x in files.items()})
+    except UnknownGroupError as error:
+        raise JobRefusedError(f"input.group: {error}") from None
     except FileNotFoundError:
         raise JobRefusedError(f"{key}: {location} does not exist, or holds no data set") from None
     except Exception as error:  # each file system and format has its own

@@ -1,5 +1,6 @@
 """A job's inputs: opening each, and knowing whether any has changed."""
 
+import hashlib
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ class JobInputs:
     def __init__(self, scratch_dir: Path | None = None, *, by_zarr_alone: bool = False) -> None:
         self._scratch_dir, self._by_zarr_alone = scratch_dir, by_zarr_alone
         self._opened: list[tuple[Location, Dataset]] = []
+        self._group, self._mask = "", "all"  # of the first input, which is the job's own
         self._used: Collection[str] = ()
         self._seen: dict[str, Any] = {}
 
@@ -38,10 +40,13 @@ class JobInputs:
         for earlier, dataset in self._opened:
             if earlier == location:
                 return dataset
+        group = (stored.group or "").strip("/") if isinstance(stored, Input) else ""
+        if isinstance(stored, Input):
+            self._group, self._mask = group, stored.mask
         if stored.path.startswith(SAMPLE_PREFIX):
             dataset = self._open_sample(stored.path.removeprefix(SAMPLE_PREFIX))
         else:
-            dataset = open_dataset(location, key)
+            dataset = open_dataset(location, key, group, self._mask)
         dataset = _with_zarr_arrays(dataset) if self._by_zarr_alone else dataset
         self._opened.append((location, dataset))
         return dataset
@@ -63,7 +68,7 @@ class JobInputs:
             for name in self._names(dataset) if listing else ():
                 if isinstance(data := dataset.variables[name].data, ChunkedArray):
                     data.expect(listing)
-            found[str(location)] = fingerprint(listing, dataset.attrs)
+            found[str(location)] = fingerprint(listing, {**dataset.attrs, **_inherited(dataset)})
         return found
 
     def changed(self) -> str | None:
@@ -79,8 +84,10 @@ class JobInputs:
         return dataset.variables.keys() & {*self._used, *describing_variables(dataset)}
 
     def _listing(self, location: Location, dataset: Dataset) -> dict[str, Stat]:
+        group = self._group if dataset is self._opened[0][1] else ""
+        names = [f"{group}/{x}".lstrip("/") for x in self._names(dataset) - dataset.inherited]
         try:
-            return format_of(location).listing(location, self._names(dataset))
+            return format_of(location).listing(location, names)
         except StoreError:
             if location.path.rpartition("::")[2].startswith(("http://", "https://")):
                 return {}  # a web server need not list its folders
@@ -94,7 +101,7 @@ class JobInputs:
         location = Location(str(self._scratch_dir / f"sample-{len(self._opened)}"), {})
         for path, content in contents.items():
             objects_at(location).put(path, content)
-        return open_zarr(location)
+        return open_zarr(location, [])[location.path]
 
 
 def _with_zarr_arrays(dataset: Dataset) -> Dataset:
@@ -102,6 +109,19 @@ def _with_zarr_arrays(dataset: Dataset) -> Dataset:
     chunked = {name: x for name, x in dataset.variables.items() if isinstance(x.data, ChunkedArray)}
     plain = {name: replace(x, data=x.data.array) for name, x in chunked.items()}
     return replace(dataset, variables={**dataset.variables, **plain})
+
+
+def _inherited(dataset: Dataset) -> dict[str, str]:
+    """A hash of each variable of a parent group, whose objects are not in the input's listing."""
+    found = (dataset.variables[name] for name in dataset.inherited)
+    texts = {x.name: repr(x.attrs).encode() + _content(x.data) for x in found}
+    return {f"../{name}": hashlib.sha256(text).hexdigest() for name, text in texts.items()}
+
+
+def _content(array: Any) -> bytes:
+    return bytes(
+        array.tobytes() if array.dtype.kind in "biufcMm" else repr(array.tolist()).encode()
+    )
 
 
 def _hashes(listing: dict[str, Stat]) -> Any:

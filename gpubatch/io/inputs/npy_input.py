@@ -10,14 +10,15 @@ from numpy.lib import format as npy
 from gpubatch.arrays import Array, Region
 from gpubatch.arrays.regions import contiguous_chunks, pieces, regular_edges, within
 from gpubatch.arrays.source import Scratch, Source
+from gpubatch.cf.groups import descend
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.location import Location
 
 
-def open_npy(location: Location) -> Dataset:
+def open_npy(location: Location, group: list[str]) -> dict[str, Dataset]:
     array = NpyArray(location)
     values = Variable(LONE_ARRAY, numbered_dims(len(array.shape)), array, named=False)
-    return Dataset({LONE_ARRAY: values})
+    return {location.path: descend(lambda _: Dataset({LONE_ARRAY: values}), group)}
 
 
 class NpyArray(Source):

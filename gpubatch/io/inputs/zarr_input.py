@@ -1,11 +1,14 @@
 """Zarr groups and lone arrays, v2 and v3."""
 
 import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import zarr
 from zarr.abc.store import Store
 
+from gpubatch.cf.groups import descend, with_parents
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.fill_values import decode_fill
 from gpubatch.io.inputs.zarr_chunks import ChunkedArray
@@ -15,30 +18,56 @@ from gpubatch.io.objects import Objects, objects_at
 V2_DIMS = "_ARRAY_DIMENSIONS"
 
 
-def open_zarr(location: Location) -> Dataset:
-    return open_store(location.store(read_only=True), objects_at(location))
+def open_zarr(location: Location, group: list[str]) -> dict[str, Dataset]:
+    store, objects = location.store(read_only=True), objects_at(location)
+    dataset = descend(partial(open_store, store, objects), group)
+    return {location.path: with_parents(dataset, _parents_of(location, dataset))}
 
 
-def open_store(store: Store, objects: Objects | None = None) -> Dataset:
+def _parents_of(location: Location, dataset: Dataset) -> Iterator[Dataset]:
+    """The groups that a path leads through, the nearest first. A lone array is in none."""
+    path, is_lone = location.path.rstrip("/"), list(dataset.variables) == [LONE_ARRAY]
+    while not (is_lone or path.endswith(".zarr")) and "/" in path.rpartition("://")[2][1:]:
+        parent = Location(path := path.rpartition("/")[0], location.options)
+        try:
+            yield open_store(parent.store(read_only=True), objects_at(parent))
+        except Exception as error:  # each file system has its own
+            if not (isinstance(error, FileNotFoundError) or _is_forbidden(error)):
+                raise
+            return
+
+
+def open_store(store: Store, objects: Objects | None = None, group: Sequence[str] = ()) -> Dataset:
     """Open a Zarr store. Without its `objects`, the variables hold Zarr's own arrays."""
-    node = zarr.open(store, mode="r")
+    node: Any = zarr.open(store, mode="r")
     if isinstance(node, zarr.Array):
-        return Dataset({LONE_ARRAY: _variable(LONE_ARRAY, node, objects)})
+        return Dataset({LONE_ARRAY: as_variable(LONE_ARRAY, node, objects)})
     # Consolidated metadata goes stale when an array is added or resized, but a web server that
     # lists no folders has nothing else.
+    path, listed = "/".join(group), {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Object at .* is not recognized")
-        listed = dict(zarr.open_group(store, mode="r", use_consolidated=False).members())
+        try:
+            own = zarr.open_group(store, mode="r", path=path, use_consolidated=False)
+            listed = dict(own.members())
+        except Exception as error:  # each file system has its own
+            if not (node.metadata.consolidated_metadata and _is_forbidden(error)):
+                raise
+    node = own if listed and path else node[path] if path else node
     members = sorted((listed or dict(node.members())).items())
     arrays = {name: member for name, member in members if isinstance(member, zarr.Array)}
     return Dataset(
-        {name: _variable(name, array, objects) for name, array in arrays.items()},
+        {name: as_variable(name, array, objects) for name, array in arrays.items()},
         dict(node.attrs),
         tuple(name for name, _ in members if name not in arrays),
     )
 
 
-def _variable(name: str, array: Any, objects: Objects | None) -> Variable:
+def _is_forbidden(error: Exception) -> bool:
+    return isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403, 405)
+
+
+def as_variable(name: str, array: Any, objects: Objects | None) -> Variable:
     if "pickle" in repr((array.filters, array.compressors, array.serializer)).lower():
         raise ValueError(f"'{name}' is stored with pickle, so reading it could run any code")
     attrs: dict[str, Any] = dict(array.attrs)

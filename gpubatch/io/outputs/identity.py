@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gpubatch.cf.conclusions import Conclusion
 from gpubatch.io.objects import Stat
 from gpubatch.io.outputs.zarr_output import OutputGroup
 
 # Raised whenever a change alters a bit of some result, so that no output mixes the two.
-ARITHMETIC = 3
+ARITHMETIC = 4
+# This one has the same kernels, but lacks the rules that conclusions name.
+_BEFORE_CONCLUSIONS = 3
 
 
 class Identity(NamedTuple):
@@ -17,6 +20,8 @@ class Identity(NamedTuple):
     inputs: Mapping[str, str | None]  # each one's fingerprint
     group: OutputGroup
     interpolated: Sequence[str]
+    conclusions: Sequence[Conclusion]
+    first_change: Callable[[], str | None]  # in this job's result, since before conclusions
 
     def as_record(self) -> dict[str, Any]:
         arrays = self.group.arrays
@@ -27,6 +32,7 @@ class Identity(NamedTuple):
             "settings": self.settings,
             "inputs": self.inputs,
             "arithmetic": ARITHMETIC,
+            "conclusions": sorted(f"{x.subject}: {x.rule}" for x in self.conclusions),
             "layout": layout,
         }
         return dict(json.loads(json.dumps(record)))
@@ -46,8 +52,13 @@ class Identity(NamedTuple):
                 return f"an output of this job, but the input {path} has changed since"
         if not strictly:
             return None
-        if ours["arithmetic"] != theirs["arithmetic"]:
+        if theirs["arithmetic"] == _BEFORE_CONCLUSIONS:
+            if change := self.first_change():
+                return f"an output from an earlier version of gpubatch, and now {change}"
+        elif ours["arithmetic"] != theirs["arithmetic"]:
             return "an output from a version of gpubatch whose arithmetic differs"
+        elif odd := set(ours["conclusions"]) ^ set(theirs["conclusions"]):
+            return f"the output of another job, which differs in how it takes {min(odd)}"
         if ours["layout"] != theirs["layout"]:
             return "an output of this job that has other arrays or chunks than it would now get"
         return None

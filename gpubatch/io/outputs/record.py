@@ -26,7 +26,8 @@ _BYTES_CHECKED_AT_ONCE = 128 * 2**20
 class Entry(NamedTuple):
     size: int
     checksum: int
-    missing: tuple[int, ...] = ()  # off the grid, from missing input, in bad columns
+    # Off the grid, from missing input, in bad columns; and then a 1 if limits masked any input.
+    missing: tuple[int, ...] = ()
     checked: str | None = None  # the object's version when it was last read back
 
     @classmethod

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpubatch.cf.missing_value import with_marker
+from gpubatch.cf.masking import with_marker
 from gpubatch.cluster.session import expected_resources
 from gpubatch.config.json_schema import job_schema
 from gpubatch.config.loading import load_job, validate
@@ -25,13 +25,16 @@ from gpubatch.jobs.prepare import describe_plan
 _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
 
 
-def create_job(path: str, job_file: Path, options: Sequence[str] = ()) -> dict[str, Any]:
+def create_job(
+    path: str, job_file: Path, options: Sequence[str] = (), group: str | None = None
+) -> dict[str, Any]:
     """Write a job file for an input. `options` are storage options such as `anon=true`."""
     if os.path.lexists(job_file):
         raise JobRefusedError(f"{job_file} exists, and is never replaced. Name another with --job.")
-    given, folder = _given(path, options), job_file.parent.resolve()
+    given, folder = _given(path, options, group), job_file.parent.resolve()
     source = JobInputs().open(given, "INPUT")
     keys, notes = _shown(given, folder)
+    keys |= {"group": group} if group else {}
     if any(x.zero_is_ambiguous for x in source.variables.values()):
         source, keys["missing_value"] = with_marker(source, "none", set()), "none"
         notes.append("0 is taken as data. If it means missing here, set input.missing_value to 0.")
@@ -67,10 +70,10 @@ def create_job(path: str, job_file: Path, options: Sequence[str] = ()) -> dict[s
     }
 
 
-def _given(path: str, options: Sequence[str]) -> Input:
+def _given(path: str, options: Sequence[str], group: str | None) -> Input:
     if not all("=" in option for option in options):
         raise JobRefusedError("--storage-option: expected KEY=VALUE, as in anon=true")
-    keys = {"path": path, "storage_options": dict(x.split("=", 1) for x in options)}
+    keys = {"path": path, "group": group, "storage_options": dict(x.split("=", 1) for x in options)}
     return validate(Input, keys, "INPUT", Path.cwd())
 
 

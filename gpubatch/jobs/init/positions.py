@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpubatch.cf import conventions, times
+from gpubatch.cf import geography, times, units
 from gpubatch.cf.levels import Columns
 from gpubatch.cf.variable import Variable
 from gpubatch.config.ranges import MAX_POSITIONS
@@ -34,10 +34,12 @@ def even_grid(nodes: Variable | None, size: int) -> dict[str, Any]:
     if nodes.dtype.kind not in "iuf":
         raise ValueError(f"'{nodes.name}' holds {nodes.dtype}, not real numbers")
     labels = nodes.read()
-    if not conventions.is_longitude(nodes.attrs):
+    place = geography.geographic(nodes)
+    if not place or place.kind != geography.LONGITUDE:
         return {"to": _round_range(labels[0], labels[-1], size)}
+    labels = labels[geography.without_halo(labels, place.turn)]
     try:
-        line = unroll(labels, 360, 0, rounding=1e-4)
+        line = unroll(labels, place.turn, 0, rounding=1e-4)
     except ValueError:  # it overlaps itself
         return {"to": _round_range(labels[0], labels[-1], size), "period": "none"}
     first, last = (line.sign * line.rising[[0, -1]]).astype(labels.dtype)
@@ -83,9 +85,10 @@ def fixed_levels(columns: Columns, dim: str) -> dict[str, Any]:
     chosen = list(dict.fromkeys(Decimal(f"{level:.2g}") for level in spread))
     if columns.attrs["standard_name"] != "air_pressure" or typical.min() <= 0:
         return {"to": chosen}
-    unit = _PER_HPA.get(str(columns.attrs.get("units")), 0)
+    unit = _PER_HPA.get(units.stated(columns.attrs) or "", 0)
     standard = [x * unit for x in _STANDARD_HPA if typical.min() <= x * unit <= typical.max()]
-    return {"to": standard or chosen, "scale": "log"}
+    stated = {"units": columns.attrs["units"]} if unit else {}
+    return {"to": standard or chosen, **stated, "scale": "log"}
 
 
 def _sample(term: Variable, dim: str) -> xr.DataArray:

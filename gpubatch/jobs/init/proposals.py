@@ -1,14 +1,17 @@
 """The axes that a data set is likely to be interpolated along, the likeliest first."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from gpubatch.cf import conventions, times
-from gpubatch.cf.contents import Contents, resolve_contents
-from gpubatch.cf.levels import columns_of
+import numpy as np
+
+from gpubatch.cf import conventions, geography, roles, times, units
+from gpubatch.cf.contents import resolve_contents
+from gpubatch.cf.formula_terms import formula_columns, states_formula
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import validate
 from gpubatch.config.schema import Operation
@@ -17,6 +20,10 @@ from gpubatch.jobs.init.positions import even_grid, fixed_levels
 from gpubatch.jobs.init.text import flow, plain
 
 _MOST_CHANNELS = 4  # a dimension this short is more often colours or components than a grid
+_CELLS = re.compile(
+    r"n?_?(cell|col|pix|node|face|edge|station|site|point|tile)(s|el|_?ids?)?|rgrid|values|nf"
+)
+_MEMBERS = re.compile(r"(ens(emble)?_?)?(members?|number|realization)(_id)?|ens(emble)?")
 _Idea: TypeAlias = tuple[str, dict[str, Any]]  # a purpose and its axes
 
 
@@ -24,11 +31,12 @@ class Proposal(NamedTuple):
     purpose: str
     axes: dict[str, Any]
     variables: list[str] | None  # unless the default will do
+    labels: list[str]  # that take `nearest`
 
 
 def data_variables(source: Dataset) -> list[Variable]:
     """The variables that hold data rather than describe it, the largest first."""
-    describing = conventions.describing_variables(source)
+    describing = conventions.describing_variables(source) | _lower_levels(source)
     found = [
         x
         for name, x in source.variables.items()
@@ -44,14 +52,17 @@ def data_variables(source: Dataset) -> list[Variable]:
 def propose(source: Dataset) -> tuple[list[Proposal], list[str]]:
     """At least one proposal, and why there are no others."""
     if not (data := data_variables(source)):
-        groups = f"; name one of its subgroups, {flow(list(source.groups))}" * bool(source.groups)
+        groups = f"; name one of its groups with --group: {flow(list(source.groups))}" * bool(
+            source.groups
+        )
         raise JobRefusedError(f"the input has no numeric variable to interpolate{groups}")
     main, proposals, problems = data[0], [], []
-    if scattered := [dim for dim in main.dims if _is_scattered(source, dim)]:
+    if scattered := [dim for dim in main.dims if _is_scattered(source, main, dim)]:
         problems.append(
             f"a curvilinear or scattered grid ({', '.join(scattered)}) is not supported"
         )
     dims = [dim for dim, size in main.sizes.items() if size > 1 and dim not in scattered]
+    dims = [dim for dim in dims if not _is_members(source, dim)]
     for idea in _ideas(source, main, dims):
         try:
             proposals.append(_checked(*idea(), source))
@@ -72,7 +83,7 @@ def _ideas(source: Dataset, main: Variable, dims: list[str]) -> list[Callable[[]
     levels = [
         partial(_levels, source, x)
         for x in source.variables.values()
-        if "formula_terms" in x.attrs and len(x.dims) == 1 and x.dims[0] in dims
+        if states_formula(x, source) and len(x.dims) == 1 and x.dims[0] in dims
     ]
     lines = {dim: partial(_regrid, main, {dim: nodes[dim]}) for dim in reversed(dims)}
     if len(plane) < 2:
@@ -93,28 +104,63 @@ def _regrid(main: Variable, nodes: dict[str, Variable | None]) -> _Idea:
 
 
 def _levels(source: Dataset, formula: Variable) -> _Idea:
-    columns, (dim,) = columns_of(formula, source), formula.dims
-    units = f", in {flow(str(columns.attrs['units']))}" if "units" in columns.attrs else ""
-    purpose = f"From model levels to fixed levels of {columns.attrs['standard_name']}{units}."
+    columns, (dim,) = formula_columns(formula, source), formula.dims
+    unit = f", in {flow(str(columns.attrs['units']))}" if "units" in columns.attrs else ""
+    purpose = f"From model levels to fixed levels of {columns.attrs['standard_name']}{unit}."
     return purpose, {dim: {"from": formula.name} | fixed_levels(columns, dim)}
 
 
 def _direction(variable: Variable) -> str | None:
-    """`east` for a longitude and `north` for a latitude, by its attributes or its name."""
-    name = str(variable.attrs.get("standard_name", variable.name)).lower()
-    if conventions.is_longitude(variable.attrs) or name in ("lon", "longitude"):
-        return "east"
-    is_north = conventions.is_latitude(variable.attrs) and name != "grid_latitude"
-    return "north" if is_north or name in ("lat", "latitude") else None
+    """Whether it is a latitude or a longitude of the Earth."""
+    place = geography.geographic(variable)
+    return place.kind if place and not place.is_rotated else None
 
 
 def _on_map(source: Dataset, dim: str) -> list[Variable]:
     return [x for x in source.variables.values() if dim in x.dims and _direction(x)]
 
 
-def _is_scattered(source: Dataset, dim: str) -> bool:
-    """Whether a dimension has no coordinate, and both latitude and longitude vary along it."""
-    return not source.coordinate(dim) and len({_direction(x) for x in _on_map(source, dim)}) == 2
+def _is_scattered(source: Dataset, main: Variable, dim: str) -> bool:
+    """Whether a dimension numbers cells, and does not measure a distance."""
+    coordinate, located = source.coordinate(dim), _on_map(source, dim)
+    # A cubed sphere's faces may have coordinates that only pretend to be on the map.
+    on_faces = any(_CELLS.fullmatch(x.lower()) for each in located for x in each.dims)
+    if coordinate is not None and not (_counts(coordinate) or (on_faces and len(located) > 2)):
+        return False
+    mapping = source.variables.get(str(main.attrs.get("grid_mapping")))
+    is_healpix = mapping is not None and "healpix" in str(mapping.attrs).lower()
+    is_healpix |= "cell:" in str(main.attrs.get("cell_methods"))
+    if _CELLS.fullmatch(dim.lower()) or (is_healpix and dim == main.dims[-1]):
+        return True
+    return len({_direction(x) for x in located if x is not coordinate}) == 2
+
+
+def _counts(coordinate: Variable) -> bool:
+    """Whether it is whole numbers with no units, or else 1, 2, 3 whatever it claims to be."""
+    if coordinate.data.dtype.kind not in "iuf" or times.is_time(coordinate):
+        return False
+    labels = coordinate.read()
+    is_whole = not units.stated(coordinate.attrs) and coordinate.data.dtype.kind != "f"
+    return is_whole or (labels[0] in (0, 1) and bool((np.diff(labels) == 1).all()))
+
+
+def _is_members(source: Dataset, dim: str) -> bool:
+    attrs = coordinate.attrs if (coordinate := source.coordinate(dim)) else {}
+    described = f"{attrs.get('standard_name')} {attrs.get('long_name')}".lower()
+    is_described = re.search(r"realization|ensemble|\bmember", described)
+    return bool(_MEMBERS.fullmatch(dim.lower()) or is_described or attrs.get("axis") in ("e", "E"))
+
+
+def _lower_levels(source: Dataset) -> set[str]:
+    """The coarser copies in an image pyramid."""
+    ome = source.attrs.get("ome")
+    scales = (ome if isinstance(ome, dict) else source.attrs).get("multiscales")
+    pyramids = (
+        [x.get("datasets", ()) for x in scales if isinstance(x, dict)]
+        if isinstance(scales, list)
+        else []
+    )
+    return {str(x.get("path")) for levels in pyramids for x in levels[1:] if isinstance(x, dict)}
 
 
 def _nodes(source: Dataset, dim: str) -> Variable | None:
@@ -125,15 +171,13 @@ def _nodes(source: Dataset, dim: str) -> Variable | None:
 def _checked(purpose: str, axes: dict[str, Any], source: Dataset) -> Proposal:
     operation = validate(Operation, {"axes": plain(axes)}, "the axes", Path.cwd())
     contents = resolve_contents(operation, source, lambda _stored, _key: source)
-    return Proposal(purpose, axes, _able_to_be_missing(contents))
-
-
-def _able_to_be_missing(contents: Contents) -> list[str] | None:
-    """The variables that can mark a level that a column lacks, or None if the default will do."""
-    if not contents.axes[0].columns:
-        return None
-    fields = contents.fields
-    able = [x.name for x in fields if x.operator.dtype.kind in "fc" or "_FillValue" in x.attrs]
-    if not able:
-        raise ValueError("its variables have no missing value for levels that a column lacks")
-    return able if len(able) < len(fields) else None
+    fields, lower = contents.fields, _lower_levels(source)
+    fit = [x for x in fields if x.name not in lower]
+    if contents.axes[0].columns:
+        fit = [x for x in fit if x.operator.dtype.kind in "fc" or "_FillValue" in x.attrs]
+        if not fit:
+            raise ValueError("its variables have no missing value for levels that a column lacks")
+    labels = [x.name for x in fit if roles.is_map_of_classes(source.variables[x.name], source)]
+    return Proposal(
+        purpose, axes, [x.name for x in fit] if len(fit) < len(fields) else None, labels
+    )

@@ -56,7 +56,11 @@ def job_text(
         needs = f" It needs input.variables: {flow(other.variables)}" if other.variables else ""
         lines += ["", f"# Or: {other.purpose}{needs}", *(f"# {line}" for line in _axes(other))]
     methods = ", ".join(x for x in METHODS if x != "linear")
-    return "\n".join([*lines, "", f"method: linear      # or {methods}", _SETTINGS])
+    method = f"method: linear      # or {methods}"
+    if chosen.labels:
+        labels = flow(dict.fromkeys(chosen.labels, "nearest"))
+        method = f"# These look like classes. Any other variable takes linear.\nmethod: {labels}"
+    return "\n".join([*lines, "", method, _SETTINGS])
 
 
 def _axes(proposal: Proposal) -> list[str]:

@@ -10,7 +10,8 @@ from gpubatch.backends.cpu.loops.memory import CALL, MAPPED, OUT, POSITIONS, STR
 from gpubatch.backends.cpu.loops.pointers import call, view
 from gpubatch.formulas import averages
 from gpubatch.formulas.averages import NOTHING, Sum
-from gpubatch.formulas.conversion import build_decoding, build_put
+from gpubatch.formulas.blend import build_store
+from gpubatch.formulas.conversion import build_decoding, build_load, build_put
 from gpubatch.formulas.dialect import MAX_AXES, Compiler, Formula, Numbers, Pointer
 from gpubatch.formulas.slots import BAD_COLUMN, FILLS
 from gpubatch.formulas.spec import Blend, bytes_of
@@ -22,14 +23,14 @@ def build_batch_lines(jit: Compiler, blend: Blend) -> Formula:
     """Each line is one target cell of many members."""
     Word, Target, parts, axes = blend.word, blend.target_word, blend.parts, len(blend.taps)
     start_line, sum_line = _build_start(jit, axes), _build_line(jit, blend, axes - 1)
-    mean, word_bytes = averages.build_mean(jit, blend), bytes_of(Target)
+    result, word_bytes = averages.build_result(jit, blend), bytes_of(Target)
     skips, put = blend.skips, build_put(jit, blend)
 
     def store(out: Numbers, step: int, sums: Pointer, room: int, count: int) -> None:
         for member in range(count):
             for part in range(parts):
                 at = member * parts + part
-                value = mean((sums[at], sums[at + room] if skips else Sum(1)))
+                value = result((sums[at], sums[at + room] if skips else Sum(1)), Sum(1))
                 put(out, member * step + part, value)
 
     store_line = jit(store)
@@ -61,7 +62,7 @@ def build_axis_lines(jit: Compiler, blend: Blend) -> Formula:
     """Each line is summed over the other axes, and then cell by cell along its own."""
     Word, Target, parts, last = blend.word, blend.target_word, blend.parts, len(blend.taps) - 1
     start_line, sum_line = _build_start(jit, last), _build_line(jit, blend, last - 1)
-    band_of, mean = averages.build_band(jit, np.int64), averages.build_mean(jit, blend)
+    band_of, result = averages.build_band(jit, np.int64), averages.build_result(jit, blend)
     Source, read = _source_of(jit, blend, last)
     sums, word_bytes = averages.build_sums(jit, read, 0), bytes_of(blend.source_word)
     put, decoding, out_bytes = build_put(jit, blend), build_decoding(jit, blend), bytes_of(Target)
@@ -98,9 +99,35 @@ def build_axis_lines(jit: Compiler, blend: Blend) -> Formula:
                             total = sums(values, corner, steps, ((band[0], band[1], 2),))
                         else:
                             total = sums(values, corner, steps, (band,))
-                        put(out, at + part, mean(total))
+                        put(out, at + part, result(total, Sum(1)))
 
     return axis_lines
+
+
+def build_cell_lines(jit: Compiler, blend: Blend) -> Formula:
+    """For what is not separable: each line runs along the last axis, one whole cell at a time."""
+    Word, Source, Target = blend.word, blend.source_word, blend.target_word
+    last, word_bytes, out_bytes = len(blend.taps) - 1, bytes_of(Source), bytes_of(Target)
+    start_line, band_of = _build_start(jit, last), averages.build_band(jit, np.int64)
+    store = build_store(jit, blend, np.int64, averages.build_band_sample(jit, blend))
+
+    def cell_lines(scratch: int) -> None:
+        job, mapped = view(scratch, CALL), view(scratch + MAPPED, np.int64)
+        plan, constants = view(job.schedule, SUMS), view(job.constants, Word)
+        parameters, origin = view(job.parameters[last], Sum), job.origins[last]
+        start, strides = view(job.positions[last], np.int64)[0], plan.axis_bytes
+        steps = (strides[0] // word_bytes, strides[1] // word_bytes, strides[2] // word_bytes)
+        out_step = plan.line_out_bytes // out_bytes
+        for line in range(plan.lines):
+            state, source, outer = start_line(scratch, line)
+            out = (view(job.out + mapped[OUT], Target), constants, view(job.lost, Word))
+            for cell in range(plan.line_size):
+                first, band = band_of(parameters, start + cell, origin)
+                bands = (outer[0] if last > 0 else band, outer[1] if last > 1 else band, band)
+                stencil = (min(first, state), first * plan.line_words, steps, bands)
+                store(out, cell * out_step, view(source, Source), (1, 0, 0), stencil)
+
+    return cell_lines
 
 
 def _build_start(jit: Compiler, axes: int) -> Formula:
@@ -140,7 +167,9 @@ def _source_of(jit: Compiler, blend: Blend, axis: int) -> Numbers:
         sums, _decoding = values
         return sums[at], sums[at + steps[MAX_AXES]] if skips else Sum(1)
 
-    return (Sum, jit(read_sums)) if axis else (blend.source_word, averages.build_read(jit, blend))
+    if axis:
+        return Sum, jit(read_sums)
+    return blend.source_word, averages.build_read(jit, blend, build_load(jit, blend))
 
 
 def _build_line(jit: Compiler, blend: Blend, axis: int) -> Formula:
