@@ -44,23 +44,23 @@ def with_cells(axis: ResolvedAxis, found: Nodes) -> ResolvedAxis:
 def with_polar_caps(axis: ResolvedAxis, source: Dataset, has_cells: bool) -> ResolvedAxis:
     """Only where that gives some output a value, or some cell more area."""
     assert axis.nodes is not None
-    nodes, pole, cells = axis.nodes, axis.pole, None
+    nodes, pole, cells = axis.nodes, axis.pole, axis.node_bounds
     extent, ends = geography.polar_extent(nodes, pole), (nodes.min(), nodes.max())
-    matters = extent != ends and (axis.positions.is_lazy or axis.positions.nbytes > MOST_INSPECTED)
-    if extent != ends and not matters:
+    if extent == ends:
+        return axis
+    matters = axis.positions.is_lazy or axis.positions.nbytes > MOST_INSPECTED
+    if not matters:
         given = axis.positions.read()
-        matters = (
-            (extent[0] <= given) & (given < ends[0]) | (ends[1] < given) & (given <= extent[1])
-        ).any()
-    if extent != ends and has_cells:
-        cells = bounds_of(nodes, axis.node_bounds, None, pole, 0)
-        before = cells.copy()
-        for side, (at, end) in enumerate(
-            zip((nodes.argmin(), nodes.argmax()), extent, strict=True)
-        ):
-            cells[at, side] = end if abs(end) == pole else cells[at, side]
-        matters |= (is_wider := not np.array_equal(cells, before))
-        cells = cells if is_wider else None
+        in_south = (extent[0] <= given) & (given < ends[0])
+        matters = (in_south | (ends[1] < given) & (given <= extent[1])).any()
+    if has_cells:
+        before = bounds_of(nodes, axis.node_bounds, None, pole, 0)
+        wider, rows = before.copy(), (nodes.argmin(), nodes.argmax())
+        for side, end in enumerate(extent):
+            if abs(end) == pole:
+                wider[rows[side], side] = end
+        if not np.array_equal(wider, before):
+            matters, cells = True, wider
     others = (x for x in geography.lines_of(source, LONGITUDE) if x.dims != (axis.dim,))
     if not (matters and any(map(geography.goes_round, others))):
         return axis
@@ -68,6 +68,6 @@ def with_polar_caps(axis: ResolvedAxis, source: Dataset, has_cells: bool) -> Res
     return replace(
         axis,
         rules=axis.rules._replace(extent=extent),
-        node_bounds=axis.node_bounds if cells is None else cells,
+        node_bounds=cells,
         conclusions=(*axis.conclusions, concluded),
     )

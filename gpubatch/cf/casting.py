@@ -9,6 +9,7 @@ from gpubatch.arrays import Array
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.cf.fields import Field
 from gpubatch.cf.masking import may_hold, without_idle_fill
+from gpubatch.cf.packing import MISSING_ATTRIBUTES
 from gpubatch.errors import JobRefusedError, LostValueError
 
 
@@ -22,9 +23,7 @@ def stored_as(field: Field, wanted: str | None, leaves_gaps: Callable[[Field], b
         return field
     if computed.stored.kind == "c" and dtype.kind != "c":
         raise JobRefusedError(f"output.dtype: {dtype} cannot hold the complex '{field.name}'")
-    attrs = {
-        k: x for k, x in field.attrs.items() if k not in ("_FillValue", "missing_value", "dtype")
-    }
+    attrs = {k: x for k, x in field.attrs.items() if k not in (*MISSING_ATTRIBUTES, "dtype")}
     if dtype.kind not in "iu":
         return replace(field, attrs=attrs, encoding=Encoding(dtype))
     if given.packed:
