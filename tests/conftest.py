@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gpubatch.backends.registry import open_backend
 from gpubatch.cluster.hardware import visible_gpus
+from gpubatch.errors import JobRefusedError
 from tests import standin
+from tests.helpers import skip_without_tool
 from tests.s3 import s3_server
 from tests.standin.runtime import install
 
@@ -41,12 +44,28 @@ def cupy_module():
 @pytest.fixture
 def standin_cupy(cupy_module, monkeypatch):
     """CuPy on the stand-in, even where there is a GPU."""
-    from gpubatch.backends.cuda import cuda_backend
-
     install(monkeypatch.setattr)
-    cuda_backend._compiled.cache_clear()
+    _forget_devices()
     yield cupy_module
-    cuda_backend._compiled.cache_clear()
+    _forget_devices()
+
+
+def _forget_devices():
+    from gpubatch.api import eager
+    from gpubatch.backends import cuda
+
+    for cached in (cuda._built, open_backend):
+        cached.cache_clear()
+    eager._remembered.clear()
+
+
+@pytest.fixture
+def opencl():
+    """The backend of the first OpenCL device."""
+    try:
+        return open_backend("opencl")
+    except JobRefusedError as error:
+        skip_without_tool(str(error))
 
 
 @pytest.fixture
@@ -64,8 +83,9 @@ def gpu_environment(cupy_module):
 class OnDevice:
     """Calls an `approx` function on one device, taking and giving NumPy arrays."""
 
-    def __init__(self, library):
-        self.library = library
+    def __init__(self, device):
+        self.device, self.backend = device, open_backend(device)
+        self.library = self.backend.library if device == "cuda" else np
 
     def put(self, array):
         return self.library.asarray(array)
@@ -77,10 +97,23 @@ class OnDevice:
     def __call__(self, values, *positions, **options):
         import gpubatch
 
-        approx = getattr(gpubatch, f"approx{len(positions)}")
-        return self.take(approx(self.put(values), *map(self.put, positions), **options))
+        approx, given = getattr(gpubatch, f"approx{len(positions)}"), (values, *positions)
+        return self.take(approx(*map(self.put, given), **options, device=self.device))
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+OPENCL = pytest.param("opencl", marks=pytest.mark.opencl)
+
+
+@pytest.fixture(params=[CUDA, OPENCL])
+def gpu(request):
+    """The name of each kind of GPU."""
+    request.getfixturevalue("cupy" if request.param == "cuda" else "opencl")
+    return request.param
+
+
+@pytest.fixture(params=["cpu", CUDA, OPENCL])
 def approx(request):
-    return OnDevice(np if request.param == "cpu" else request.getfixturevalue("cupy"))
+    if request.param != "cpu":
+        request.getfixturevalue("cupy" if request.param == "cuda" else "opencl")
+    return OnDevice(request.param)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from gpubatch.api.arguments import is_lazy
 from gpubatch.api.eager import interpolate_now
 from gpubatch.api.request import Request
-from gpubatch.backends.registry import backend_of, open_backend
+from gpubatch.backends.registry import backend_of, device_named, open_backend
 from gpubatch.errors import refusal, suggest
 from gpubatch.formulas.methods import method_named
 from gpubatch.operators.axis_table import Rules
@@ -18,6 +18,7 @@ from gpubatch.operators.axis_table import Rules
 OffGrid: TypeAlias = complex | Literal["clamp", "extrapolate", "error"]
 Scale: TypeAlias = Literal["linear", "log"]
 Missing: TypeAlias = Literal["propagate", "skip"]
+Device: TypeAlias = Literal["cpu", "cuda", "opencl"]
 
 _DEFAULT_RULES = Rules()
 
@@ -35,6 +36,7 @@ def approx1(
     missing: Missing = "propagate",
     out: Any = None,
     threads: int | None = None,
+    device: Device | None = None,
 ) -> Any:
     """Interpolate a NumPy, CuPy or Dask array along one axis; every other dimension is a batch.
 
@@ -65,15 +67,17 @@ def approx1(
     threads : int, optional
         The most that a large NumPy array is shared among. By default every core, but one if the
         call is not made on the main thread.
+    device : {"cpu", "cuda", "opencl"}, optional
+        Where NumPy data, lazy or not, is computed; the result is NumPy's all the same. By default
+        the work is done where the values are.
 
     Returns
     -------
     array
         Of the same kind as `values`, with the positions' length along `axis`.
     """
-    return _approx(
-        values, (pos,), (axis,), (nodes,), method, off_grid, period, scale, missing, out, threads
-    )
+    how = method, off_grid, period, scale, missing
+    return _approx(values, (pos,), (axis,), (nodes,), *how, out, threads, device)
 
 
 def approx2(
@@ -90,6 +94,7 @@ def approx2(
     missing: Missing = "propagate",
     out: Any = None,
     threads: int | None = None,
+    device: Device | None = None,
 ) -> Any:
     """Interpolate along two axes; every other dimension is a batch.
 
@@ -104,7 +109,7 @@ def approx2(
         1-D nodes, or None, for each axis.
     off_grid, period, scale
         As in `approx1`: one for all axes, or one for each.
-    values, method, missing, out, threads
+    values, method, missing, out, threads, device
         As in `approx1`.
 
     Returns
@@ -112,9 +117,8 @@ def approx2(
     array
         Of the same kind as `values`.
     """
-    return _approx(
-        values, (pos0, pos1), axes, nodes, method, off_grid, period, scale, missing, out, threads
-    )
+    how = method, off_grid, period, scale, missing
+    return _approx(values, (pos0, pos1), axes, nodes, *how, out, threads, device)
 
 
 def approx3(
@@ -132,6 +136,7 @@ def approx3(
     missing: Missing = "propagate",
     out: Any = None,
     threads: int | None = None,
+    device: Device | None = None,
 ) -> Any:
     """Interpolate along three axes; every other dimension is a batch.
 
@@ -139,7 +144,7 @@ def approx3(
     ----------
     pos0, pos1, pos2 : array_like
         Positions along each of `axes`, which broadcast as those of `approx2` do.
-    values, axes, nodes, method, off_grid, period, scale, missing, out, threads
+    values, axes, nodes, method, off_grid, period, scale, missing, out, threads, device
         As in `approx2`.
 
     Returns
@@ -147,10 +152,8 @@ def approx3(
     array
         Of the same kind as `values`.
     """
-    positions = (pos0, pos1, pos2)
-    return _approx(
-        values, positions, axes, nodes, method, off_grid, period, scale, missing, out, threads
-    )
+    how = method, off_grid, period, scale, missing
+    return _approx(values, (pos0, pos1, pos2), axes, nodes, *how, out, threads, device)
 
 
 def _approx(
@@ -165,6 +168,7 @@ def _approx(
     missing: str,
     out: Any,
     threads: int | None,
+    device: str | None,
 ) -> Any:
     count = len(positions)
     nodes = (None,) * count if nodes is None else nodes
@@ -178,7 +182,9 @@ def _approx(
         if threads is not None and not (isinstance(threads, int) and threads > 0):
             raise ValueError(f"threads must be a positive integer, not {threads!r}")
         skips = _is_second("missing", missing, ("propagate", "skip"))
-        request = Request(values, positions, tuple(axes), nodes, rules, method_named(method), skips)
+        device = device if device is None else device_named(device)
+        how = rules, method_named(method), skips, device
+        request = Request(values, positions, tuple(axes), nodes, *how)
         if type(values) is np.ndarray:
             return interpolate_now(open_backend("cpu"), request, out, threads)
         if not is_lazy(values):

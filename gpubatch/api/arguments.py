@@ -1,6 +1,5 @@
 """Takes callers' arrays to the forms that kernels read, copying only what they cannot."""
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ def is_lazy(array: object) -> bool:
     return hasattr(array, "__dask_graph__") and array.__dask_graph__() is not None
 
 
-def as_array(data: Any, library: ModuleType, name: str) -> Any:
+def as_array(data: Any, library: Any, name: str) -> Any:
     """`data` as an array of a backend's library."""
     if type(data) is np.ndarray and library is np:
         return data
@@ -24,9 +23,11 @@ def as_array(data: Any, library: ModuleType, name: str) -> Any:
         )
     if is_lazy(data):
         raise TypeError(f"{name} is a Dask array but values is not; compute it first")
-    if np.ma.is_masked(data):
-        data = data.astype(floating_type(data.dtype)).filled(np.nan)
-    return library.asarray(data)
+    return library.asarray(filled(data) if np.ma.is_masked(data) else data)
+
+
+def filled(masked: Any) -> Any:
+    return masked.astype(floating_type(masked.dtype)).filled(np.nan)
 
 
 def on_host(data: Any, name: str) -> Array:

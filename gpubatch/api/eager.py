@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpubatch.api.arguments import as_array, is_aligned, on_host, readable
 from gpubatch.api.request import Request, operator_of, times_as_numbers
-from gpubatch.arrays import DType, Shape
+from gpubatch.arrays import Array, DType, Shape
+from gpubatch.arrays.encoding import floating_type
 from gpubatch.arrays.geometry import laid_out_like
 from gpubatch.arrays.regions import whole
 from gpubatch.backends.backend import Backend, Kernel
 from gpubatch.backends.program import Call
+from gpubatch.backends.registry import open_backend
 from gpubatch.operators.along_axes import AlongAxes
 from gpubatch.planning.workload import MOST_COPIED_BYTES
 
@@ -21,17 +23,34 @@ _SHORT_COLUMN = 1024
 _MOST_REMEMBERED_NODES = 2**14
 
 
+class _Prepared(NamedTuple):
+    operator: AlongAxes
+    kernel: Kernel
+    forms: list[tuple[int, DType, Shape]]  # of each axis's positions, with their place in the call
+    cell_numbers: list[Any] | None  # which stand for positions between cells
+
+
 # By all that a call decides before it looks at its values or positions.
-_remembered: dict[Hashable, tuple[AlongAxes, Kernel, list[tuple[int, DType, Shape]]]] = {}
+_remembered: dict[Hashable, _Prepared] = {}
 
 
-def interpolate_now(backend: Backend, request: Request, out: Any, threads: int | None) -> Any:
-    library = backend.library
-    values, given, nodes, columns = as_array(request.values, library, "values"), [], [], None
+def interpolate_now(holder: Backend, request: Request, out: Any, threads: int | None) -> Any:
+    """`holder` is the backend on whose device the values are, and the result will be."""
+    library, values = holder.library, request.values
+    backend = holder if request.device is None else open_backend(request.device)
+    if backend is not holder and library is not np:
+        raise ValueError(
+            f"values is on {holder.description}, so device cannot be {request.device!r}"
+        )
+    if type(values) is not np.ndarray:
+        if _is_large_and_masked(values):
+            return _in_chunks(request, out, threads)
+        values = as_array(values, library, "values")
+    given, nodes, columns, takes_cells = [], [], None, request.method.takes_cells
     for labels, positions, rules in zip(
         request.nodes, request.positions, request.rules, strict=True
     ):
-        if _is_one_short_column(request, values, labels, positions):
+        if backend is holder and _is_one_short_column(request, values, labels, positions):
             columns = labels
         elif labels is not None:
             labels, positions = times_as_numbers(labels, positions, rules)
@@ -40,47 +59,81 @@ def interpolate_now(backend: Backend, request: Request, out: Any, threads: int |
             else:
                 labels = on_host(labels, "nodes")
         nodes.append(labels)
-        given.append(as_array(positions, library, "pos"))
+        given.append(
+            on_host(positions, "pos") if takes_cells else as_array(positions, library, "pos")
+        )
+    if library is not np:
+        named = [("values", values), ("nodes", columns), ("out", out), *(("pos", x) for x in given)]
+        for name, array in named:
+            if isinstance(array, library.ndarray):
+                holder.check(array, name)
 
-    key = _signature(request, values, given, nodes, columns) if library is np else None
+    key = _signature((holder, backend, backend.current), request, values, given, nodes, columns)
     if (prepared := _remembered.get(key)) is None:
-        operator, order = operator_of(request, values, given, nodes, columns)
-        dtypes = (np.dtype(spec.position) for spec in operator.spec.stencils)
-        forms = list(zip(order, dtypes, operator.layout.position_shapes, strict=True))
-        prepared = operator, backend.compile(operator.program), forms
+        prepared = _prepare(backend, library, *operator_of(request, values, given, nodes, columns))
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
         _remembered.update({key: prepared} if key else {})
-    operator, kernel, forms = prepared
+    operator, kernel, forms, aligned = prepared
 
-    if request.method.takes_cells:
-        given = [library.asarray(np.arange(x.size)) for x in given]
-    aligned = [readable(given[k], dtype).reshape(shape) for k, dtype, shape in forms]
+    if aligned is None:
+        aligned = [readable(given[k], dtype).reshape(shape) for k, dtype, shape in forms]
     if columns is not None:
         columns = readable(columns, operator.spec.stencils[0].column)
     if operator.may_refuse:
-        own = None if columns is None else backend.to_host(columns)[None]
-        operator.check([backend.to_host(x)[None] for x in aligned], own)
+        own = None if columns is None else holder.to_host(columns)[None]
+        operator.check([holder.to_host(x)[None] for x in aligned], own)
 
     read = [values, *aligned] if columns is None else [values, *aligned, columns]
     direct = out is not None and _takes_result(out, library, operator, read)
     in_place = operator.reads_in_place and values.dtype.isnative and is_aligned(values)
-    if not in_place and library is np and values.nbytes > MOST_COPIED_BYTES:
-        from gpubatch.api.lazy import interpolate_in_chunks
-
-        result = interpolate_in_chunks(request, threads)
-    else:
-        values = values if in_place else _readable_copy(library, operator, values)
-        result = out
-        if not direct:
-            result = laid_out_like(
-                library.empty(operator.shape, operator.dtype), values, operator.geometry
-            )
-        if result.size:
-            kernel.launch(Call(values, aligned, result, columns), threads)
+    copied = 0 if in_place or library is not np else values.nbytes
+    if backend is not holder:
+        copied = sum(x.nbytes for x in read) + math.prod(operator.shape) * operator.dtype.itemsize
+    if copied > MOST_COPIED_BYTES:
+        return _in_chunks(request, out, threads)
+    values = values if in_place else _readable_copy(library, operator, values)
+    result = out
+    if not direct:
+        result = laid_out_like(
+            library.empty(operator.shape, operator.dtype), values, operator.geometry
+        )
+    if result.size and backend is holder:
+        kernel.launch(Call(values, aligned, result, columns), threads)
+    elif result.size:
+        backend.new_context(is_brief=True).run(kernel, Call(values, aligned, result, columns))
     if out is not None and result is not out:
         out[...] = result
     return result if out is None else out
+
+
+def _prepare(backend: Backend, library: Any, operator: AlongAxes, order: list[int]) -> _Prepared:
+    dtypes = (np.dtype(spec.position) for spec in operator.spec.stencils)
+    forms, numbers = list(zip(order, dtypes, operator.layout.position_shapes, strict=True)), None
+    if operator.method.takes_cells:
+        numbers = [np.arange(math.prod(x), dtype=dtype).reshape(x) for _, dtype, x in forms]
+        numbers = [*map(library.asarray, numbers)]
+    kernel = backend.compile(operator.program)
+    backend.wait()  # for the tables, which another stream may read
+    return _Prepared(operator, kernel, forms, numbers)
+
+
+def _is_large_and_masked(values: Any) -> bool:
+    if not isinstance(values, np.ma.MaskedArray):
+        return False
+    nbytes = values.size * floating_type(values.dtype).itemsize
+    return nbytes > MOST_COPIED_BYTES and bool(np.ma.is_masked(values))
+
+
+def _in_chunks(request: Request, out: Any, threads: int | None) -> Any:
+    from gpubatch.api.lazy import interpolate_in_chunks
+
+    result = interpolate_in_chunks(request, threads)
+    if out is None:
+        return result
+    _takes_result(out, np, result, [])
+    out[...] = result
+    return out
 
 
 def _is_one_short_column(request: Request, values: Any, nodes: Any, positions: Any) -> bool:
@@ -102,10 +155,10 @@ def _is_one_short_column(request: Request, values: Any, nodes: Any, positions: A
 
 
 def _signature(
-    request: Request, values: Any, given: list[Any], nodes: list[Any], columns: Any
+    place: Hashable, request: Request, values: Any, given: list[Any], nodes: list[Any], columns: Any
 ) -> Hashable:
     """Equal for calls with one operator. None where finding that out would cost as much as one."""
-    key = [request.axes, request.method, request.skips, values.shape, values.dtype]
+    key = [place, request.axes, request.method, request.skips, values.shape, values.dtype]
     for labels, positions, rules in zip(nodes, given, request.rules, strict=True):
         # As text, in which 0 and -0.0 differ.
         key += positions.shape, positions.dtype, repr(rules.off_grid), repr(rules.period), rules.log
@@ -128,9 +181,9 @@ def _readable_copy(library: Any, operator: AlongAxes, values: Any) -> Any:
     return line
 
 
-def _takes_result(out: Any, library: Any, operator: AlongAxes, read: list[Any]) -> bool:
+def _takes_result(out: Any, library: Any, result: AlongAxes | Array, read: list[Any]) -> bool:
     """Check `out`, and say whether a kernel can write straight into it."""
-    shape, dtype = operator.shape, operator.dtype
+    shape, dtype = result.shape, result.dtype
     if not isinstance(out, library.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out must be a plain {library.__name__} array, not {type(out).__name__}")
     if out.shape != shape or out.dtype != dtype:

@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from gpubatch.api.lazy import as_lazy_or_numpy
+from gpubatch.api.lazy import any_array, as_source
 from gpubatch.api.xarray_variables import dataset_of, decoded, result_of
+from gpubatch.backends.registry import device_named
 from gpubatch.cf import times
 from gpubatch.cf.contents import BOUNDS, NODES, Contents, resolve_contents
 from gpubatch.cf.conventions import FORMULA_ATTRIBUTES
@@ -47,6 +48,7 @@ def interp(
     angles: Sequence[str] = (),
     treat: Mapping[str, str] | None = None,
     mask: str = "all",
+    device: str | None = None,
 ) -> Labelled:
     """Interpolate a Dataset or a DataArray, lazily if it is backed by Dask.
 
@@ -63,6 +65,8 @@ def interp(
     missing : {"propagate", "skip"}
     min_valid, angles, treat, mask
         As the keys of a job.
+    device : {"cpu", "cuda", "opencl"}, optional
+        Where variables of NumPy data are computed. Those that hold CuPy's stay on their GPU.
 
     Returns
     -------
@@ -77,7 +81,7 @@ def interp(
     """
     if not (isinstance(data, xr.Dataset | xr.DataArray) and isinstance(axes, Mapping)):
         raise WrongTypeError("interp takes a Dataset or a DataArray, and a mapping of axes")
-    name = None
+    name, device = None, device if device is None else device_named(device)
     if isinstance(data, xr.DataArray):
         is_usable = isinstance(data.name, str) and data.name not in (*data.coords, *data.dims)
         name = data.name if is_usable else LONE_ARRAY
@@ -113,7 +117,10 @@ def interp(
     for text in _cautions(contents):
         warnings.warn(text, stacklevel=2)
     check_some_on_grid(contents.fields[0])
-    variables = {x.name: result_of(x, array_of(x), ours.variables[x.name]) for x in contents.fields}
+    variables = {
+        x.name: result_of(x, array_of(x, device=device), ours.variables[x.name])
+        for x in contents.fields
+    }
     coordinates, unchanged = {str(x) for x in source.coords}, set()
     for variable in contents.copied:
         original = ours.variables.get(variable.name)
@@ -204,7 +211,7 @@ def _axis_settings(
                 )
         value = xr.Variable((), value) if np.isscalar(value) else value
         if not isinstance(value, xr.DataArray | xr.Variable):
-            value = as_lazy_or_numpy(value, key)
+            value = any_array(value, key)
             if value.ndim != 1:
                 raise JobRefusedError(
                     f"axes.{dim}.{key} must be 1-D, or a DataArray, not of shape {value.shape}"
@@ -214,7 +221,7 @@ def _axis_settings(
             ):
                 settings[key] = value.tolist()
                 continue
-            given[path := f"{dim}.{key}"] = Dataset({dim: Variable(dim, (dim,), value)})
+            given[path := f"{dim}.{key}"] = Dataset({dim: Variable(dim, (dim,), as_source(value))})
             settings[key] = _reference(path, dim)
             continue
         settings[key] = _stored(xr.DataArray(value), f"{dim}.{key}", given)

@@ -24,6 +24,7 @@ class Request(NamedTuple):
     rules: tuple[Rules, ...]
     method: Method
     skips: bool
+    device: str | None = None  # that computes values which are on the host
 
 
 def operator_of(

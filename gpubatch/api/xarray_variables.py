@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpubatch.api.lazy import as_lazy_or_numpy
+from gpubatch.api.lazy import any_array, as_source
+from gpubatch.arrays.held import OnGpu
 from gpubatch.arrays.regions import whole
 from gpubatch.arrays.views import mapped
 from gpubatch.cf import times
@@ -32,7 +33,7 @@ def dataset_of(source: xr.Dataset) -> Dataset:
     variables = {}
     for name, x in source.variables.items():
         attrs = {key: x.encoding[key] for key in _MOVED_TO_ENCODING if key in x.encoding} | x.attrs
-        data, fill = as_lazy_or_numpy(x.data, f"'{name}'"), None
+        data, fill = as_source(any_array(x.data, f"'{name}'")), None
         if "dtype" in x.encoding and x.dtype.kind in "iuf":
             attrs, fill = _left_unmasked(x, attrs, "source" in {**source.encoding, **x.encoding})
         elif x.dtype.kind == "f" and _has_packed_limits(attrs):
@@ -112,9 +113,12 @@ def result_of(field: Field, data: Any, given: Variable) -> xr.Variable:
 
 def decoded(variable: Variable) -> xr.Variable:
     data = variable.data
+    is_encoded = {*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, "dtype"} & set(variable.attrs)
+    is_index = variable.dims == (variable.name,)
+    if isinstance(data, OnGpu) and not (is_index or is_encoded or times.is_time(variable)):
+        data = data.array
     data = data if hasattr(data, "ndim") else np.asarray(data[whole(variable.shape)])
     raw = xr.Variable(variable.dims, data, _without_coordinates(variable.attrs))
-    is_encoded = {*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, "dtype"} & set(raw.attrs)
     if raw.dtype.isnative and not (is_encoded or times.is_time(variable)):
         return raw  # decoding would take a third of a small call
     return xr.decode_cf(xr.Dataset({"it": raw}), decode_timedelta=False)["it"].variable

@@ -4,12 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays import Array, Shape
+from gpubatch.arrays import Shape
 from gpubatch.backends.program import Call, Program
 from gpubatch.timing.stopwatch import COMPILE, Stopwatch
 
@@ -59,16 +58,30 @@ class Buffers:
 
 
 class ThreadContext(ABC):
-    """One thread's buffers and timings on a backend. On the CPU, `host` is `device`."""
+    """One thread's buffers and timings on a backend.
+
+    `host` is for what is copied to or from `device`, and on the CPU is the same. `scratch` is for
+    what no device sees. `values` is where operators hold values between reading and writing them.
+    """
 
     def __init__(self, backend: "Backend", host: Buffers, device: Buffers) -> None:
         self.backend, self.host, self.device, self.watch = backend, host, device, Stopwatch()
+        self.scratch, self.values = Buffers(np.empty), host
         self.threads: int | None = None  # that a kernel may use, as for `Kernel.launch`
         self._compiled: set[Hashable] = set()
 
     @abstractmethod
     def run(self, kernel: Kernel, call: Call) -> None:
-        """The output is complete on return. Arrays are in `host`, or on the device."""
+        """Arrays are on the host or the device. An output on the host is complete on return."""
+
+    @property
+    def is_resident(self) -> bool:
+        """Whether values and outputs stay on a GPU, where the host cannot look at them."""
+        return self.values is not self.host
+
+    def clear(self) -> None:
+        for buffers in (self.host, self.device, self.scratch):
+            buffers.clear()
 
     def _compiled_parts(self, kernel: Kernel, call: Call) -> list[Call]:
         """Compiles apart, so that it never counts as the kernel's time."""
@@ -86,17 +99,34 @@ class ThreadContext(ABC):
 class Backend(ABC):
     """A device. `registry.py` lists them."""
 
-    library: ModuleType  # NumPy, or what takes its place on the device
+    library: Any  # NumPy, or what takes its place on the device
 
     @property
     @abstractmethod
     def description(self) -> str: ...
 
+    @property
+    def current(self) -> Hashable:
+        """Equal wherever a kernel that was made here and now can be launched."""
+        return None
+
+    @property
+    def has_float64(self) -> bool:
+        return True
+
+    @property
+    def lack_of_float64(self) -> str:
+        return (
+            f"{self.description} has no float64, which this work needs. Use another device; or "
+            "give values, positions and nodes as float32, to a method that is not between cells."
+        )
+
     @abstractmethod
     def compile(self, program: Program) -> Kernel: ...
 
     @abstractmethod
-    def new_context(self) -> ThreadContext: ...
+    def new_context(self, *, is_brief: bool = False) -> ThreadContext:
+        """One that `is_brief` serves a single call, which would not repay pinning its memory."""
 
     def select(self, number: int) -> None:  # noqa: B027
         """Make one of the visible devices the current one."""
@@ -104,12 +134,15 @@ class Backend(ABC):
     def wait(self) -> None:  # noqa: B027
         """Finish what this thread has queued outside its context, so that others can use it."""
 
-    def to_host(self, array: Array) -> Array:
+    def to_host(self, array: Any) -> Any:
         return array
 
-    def holding(self, array: Array) -> AbstractContextManager[Any]:
+    def holding(self, array: Any) -> AbstractContextManager[Any]:
         """Makes the device that holds an array the current one."""
         return nullcontext()
+
+    def check(self, array: Any, name: str) -> None:  # noqa: B027
+        """Refuse a caller's array of this library that the current device could not even copy."""
 
     def free_memory(self) -> int | None:
         """None where the device's memory is the host's."""

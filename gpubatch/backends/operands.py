@@ -44,6 +44,11 @@ class Loop(NamedTuple):
     def once(cls, axes: int) -> "Loop":
         return cls(1, 0, 0, (0,) * axes)
 
+    def every(self, count: int) -> "Loop":
+        """Its first step, and each that is `count` further on."""
+        out, values, *positions, nodes = (count * step for step in self.strides)
+        return Loop(-(-self.size // count), out, values, tuple(positions), nodes)
+
     @property
     def shared(self) -> bool:
         """Whether the same stencils serve every step."""
@@ -93,19 +98,25 @@ def loops_of(operands: Operands) -> list[Loop]:
     return merged
 
 
-def column_loops(operands: Operands, spec: KernelSpec) -> tuple[list[Loop], list[int]]:
-    """The loops over columns, and a column's own steps, in words, as `slots.py` lists them."""
-    assert operands.nodes is not None
-    loops, once, (out, value, position, node) = loops_of(operands), Loop.once(1), spec.units
+def column_roles(operands: Operands) -> tuple[list[Loop], Loop, Loop]:
+    """The loops over columns; that over each one's targets; and that over members that share it."""
+    loops = loops_of(operands)
     targets, members = (
-        max((x for x in loops if not x.nodes and x.shared == shared), default=once)
+        max((x for x in loops if not x.nodes and x.shared == shared), default=Loop.once(1))
         for shared in (False, True)
     )
+    others = [loop for loop in loops if loop is not targets and loop is not members]
+    return others or [Loop.once(1)], targets, members
+
+
+def column_steps(operands: Operands, spec: KernelSpec, targets: Loop, members: Loop) -> list[int]:
+    """A column's own steps, in words, as `slots.py` lists them."""
+    assert operands.nodes is not None
+    out, value, position, node = spec.units
     down = broadcast_strides(*operands.nodes)[operands.geometry.axes[0]]
     steps = [spec.sizes[0], operands.axis_strides()[0] // value, down // node, targets.size]
     steps += [targets.out // out, targets.values // value, targets.positions[0] // position]
-    steps += [members.size, members.out // out, members.values // value]
-    return [loop for loop in loops if loop is not targets and loop is not members] or [once], steps
+    return [*steps, members.size, members.out // out, members.values // value]
 
 
 def word_strides(loops: list[Loop], spec: KernelSpec) -> list[list[int]]:

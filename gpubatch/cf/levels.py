@@ -78,7 +78,8 @@ def _combine(formula: str | None, dtype: DType, arrays: dict[str, Array]) -> Arr
     if formula is None:
         return arrays["nodes"]
     with np.errstate(all="ignore"):
-        return np.asarray(_form(formula, set(arrays))(**arrays))
+        nodes: Array = _form(formula, set(arrays))(**arrays)
+    return nodes
 
 
 def _with_bounds(

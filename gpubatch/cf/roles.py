@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpubatch.arrays import Array, DType
+from gpubatch.arrays.held import mapped_as_read
 from gpubatch.arrays.regions import whole
-from gpubatch.arrays.views import mapped
 from gpubatch.cf import cell_methods, conventions, geography, units
 from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.conclusions import Conclusion
@@ -135,7 +135,7 @@ def with_spare_fill(values: Variable) -> Variable:
             fill = int(spare[0 if ends.min else -1])
             return replace(values, attrs={**values.attrs, "_FillValue": fill})
     attrs = {key: x for key, x in values.attrs.items() if key != "_Unsigned"}
-    wider = mapped(values.data, partial(_widened, stored), np.int16)
+    wider = mapped_as_read(values.data, partial(_widened, stored), np.int16)
     return replace(values, data=wider, attrs={**attrs, "_FillValue": -32768})
 
 

@@ -20,10 +20,7 @@ def build_column(jit: Compiler, blend: Blend, spec: StencilSpec, rank: int, Inde
     subscripts = jit(generate_subscripts(rank, "C", Index))
     offset = jit(generate_offset(rank, Index))
     extent_of, header_of = build_extent(jit, spec, Index), build_header(jit, spec)
-    if spec.method.takes_cells:
-        targets = build_layer_targets(jit, blend, spec, Index)
-    else:
-        targets = _build_by_length(jit, blend, spec, max(spec.taps, spec.method.min_nodes), Index)
+    targets = build_targets(jit, blend, spec, Index)
 
     def column(
         number: Number, shape: Pointer, strides: Numbers, steps: Pointer, arrays: Numbers
@@ -43,6 +40,18 @@ def build_column(jit: Compiler, blend: Blend, spec: StencilSpec, rank: int, Inde
         targets((header, nodes, count), state, starts, steps, arrays)
 
     return jit(column)
+
+
+def build_targets(
+    jit: Compiler, blend: Blend, spec: StencilSpec, Index: Cast, *, in_full: bool = True
+) -> Formula:
+    """`targets(axis, state, starts, steps, arrays)` takes a column to its positions.
+
+    Unless it may walk the column `in_full`, it leaves the order of any bounds to its caller.
+    """
+    if spec.method.takes_cells:
+        return build_layer_targets(jit, blend, spec, Index, in_full=in_full)
+    return _build_by_length(jit, blend, spec, max(spec.taps, spec.method.min_nodes), Index)
 
 
 def build_extent(jit: Compiler, spec: StencilSpec, Index: Cast, *, in_full: bool = True) -> Formula:
@@ -113,7 +122,7 @@ def _build_by_length(
     jit: Compiler, blend: Blend, spec: StencilSpec, least: int, Index: Cast
 ) -> Formula:
     """A column that ends early may have too few nodes for the method, and gets its fallback."""
-    longer = _build_targets(jit, blend, spec.on(least), Index)
+    longer = _build_at_points(jit, blend, spec.on(least), Index)
     if least == 1:
         return longer
     shorter = _build_by_length(jit, blend, spec, least - 1, Index)
@@ -130,7 +139,7 @@ def _build_by_length(
     return jit(by_length)
 
 
-def _build_targets(jit: Compiler, blend: Blend, spec: StencilSpec, Index: Cast) -> Formula:
+def _build_at_points(jit: Compiler, blend: Blend, spec: StencilSpec, Index: Cast) -> Formula:
     locate, own = build_locate(jit, spec, Index), spec.method if spec.method.blend else None
     store = build_store(jit, blend._replace(taps=(spec.taps,), own=own), Index)
 

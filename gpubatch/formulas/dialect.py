@@ -2,6 +2,8 @@
 
 Code in the subset wraps every literal in its type, casts every mixed operation, indexes tuples
 only by constants, and uses no chained comparison, decorator, local array or library call.
+A variable keeps the type of its first value, `/` is for floats, `//` and `%` are for unsigned
+integers, and `for` takes a range with no step. An `if` on a constant is settled as it compiles.
 """
 
 from collections.abc import Callable

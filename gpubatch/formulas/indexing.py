@@ -63,7 +63,7 @@ def define(signature: str, body: list[str], **names: Any) -> Formula:
     lines = [f"def {signature}:\n", *(f"    {line}\n" for line in body)]
     source, name = "".join(lines), signature.partition("(")[0]
     filename = f"<gpubatch {name} {hash(source)}>"
-    # CuPy compiles from source text, which `inspect` looks up here.
+    # The C generator works from source text, which `inspect` looks up here.
     linecache.cache[filename] = (len(source), None, lines, filename)
     exec(compile(source, filename, "exec"), namespace := {"__name__": __name__, **names})
     function: Formula = namespace[name]

@@ -23,26 +23,34 @@ from gpubatch.formulas.locate import build_node
 from gpubatch.formulas.spec import Blend, StencilSpec
 
 
-def build_layer_targets(jit: Compiler, blend: Blend, spec: StencilSpec, Index: Cast) -> Formula:
-    """Takes a column's layers to each target cell, whose bounds follow the header."""
-    layer, overlap = _build_layer(jit, spec, Index), build_overlap(jit)
-    goes_back = jit(is_nearer_behind)
-    weight_of = _build_weight(jit, blend, layer, overlap)
-    sampler, folder = partial(_build_weighted, weight_of), partial(_build_fold, jit, weight_of)
-    store = build_store(jit, blend, Index, build_cell_sample(jit, blend, sampler, folder))
-    bounded, zero, one, largest = spec.bounded, Index(0), Index(1), np.finfo(Sum).max
+def build_layer_order(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
+    """`in_order(column, start, stop)`: whether those layers' bounds are finite and never fall."""
+    layer, largest = _build_layer(jit, spec, Index), np.finfo(Sum).max
 
-    def in_order(column: Numbers, count: Number) -> Number:
-        low, high = layer(column, zero)
+    def in_order(column: Numbers, start: Number, stop: Number) -> Number:
+        low, high = layer(column, start)
         sound = high - low <= largest
-        for level in range(one, count):
+        for level in range(start + Index(1), stop):
             next_low, next_high = layer(column, level)
             sound = sound & (next_low >= low) & (next_high >= high)
             low = next_low
             high = next_high
         return sound & (high <= largest)
 
-    is_in_order = jit(in_order)
+    return jit(in_order)
+
+
+def build_layer_targets(
+    jit: Compiler, blend: Blend, spec: StencilSpec, Index: Cast, *, in_full: bool
+) -> Formula:
+    """Takes a column's layers to each target cell, whose bounds follow the header."""
+    layer, overlap = _build_layer(jit, spec, Index), build_overlap(jit)
+    goes_back = jit(is_nearer_behind)
+    weight_of = _build_weight(jit, blend, layer, overlap)
+    sampler, folder = partial(_build_weighted, weight_of), partial(_build_fold, jit, weight_of)
+    store = build_store(jit, blend, Index, build_cell_sample(jit, blend, sampler, folder))
+    checks_order, zero, one = spec.bounded and in_full, Index(0), Index(1)
+    is_in_order = build_layer_order(jit, spec, Index)
 
     def targets(
         axis: Numbers, state: Number, starts: Numbers, steps: Pointer, arrays: Numbers
@@ -55,8 +63,8 @@ def build_layer_targets(jit: Compiler, blend: Blend, spec: StencilSpec, Index: C
         column = (axis, Index(steps[slots.LEVELS]))
         sign = header[slots.SIGN]
         rounding = header[slots.ROUNDING]
-        if bounded:
-            is_sound = (state < 0) | is_in_order(column, count)
+        if checks_order:
+            is_sound = (state < 0) | is_in_order(column, zero, count)
             state = Index(state) if is_sound else Index(slots.BAD_COLUMN)
         uncovered = zero if parameters[slots.HIGHEST] > Sum(0) else Index(header[slots.OFF_STATE])
         level = Index(0)
@@ -66,6 +74,13 @@ def build_layer_targets(jit: Compiler, blend: Blend, spec: StencilSpec, Index: C
             b = parameters[slots.NODES + 2 * number + 1] * sign
             low = a if a < b else b
             high = b if a < b else a
+            if not in_full:
+                level = zero
+                candidates = count
+                while candidates > one:
+                    half = candidates >> one
+                    level = level + half if layer(column, level + half)[1] <= low else level
+                    candidates = candidates - half
             # To the first layer that ends inside the cell or beyond it, or to the last.
             while (level > zero) & (layer(column, level)[1] > low):
                 level = level - one

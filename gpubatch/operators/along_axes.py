@@ -206,7 +206,9 @@ class AlongAxes(Operator):
 
     def passes(self, positions: list[Array], inputs: Inputs, most: float) -> Iterator[ReadPass]:
         edges = tuple(inputs.edges[axis] for axis in self.geometry.axes)
-        if math.prod(self.spec.sizes) <= most and all(len(along) == 2 for along in edges):
+        is_one_chunk = math.prod(self.spec.sizes) <= most and all(len(x) == 2 for x in edges)
+        # Positions that are on a GPU are not looked at.
+        if is_one_chunk or not all(isinstance(x, np.ndarray) for x in positions):
             return iter([ReadPass(self.whole_window())])
         return self._read_passes([x[0, ...] for x in positions], edges, most)
 

@@ -93,7 +93,7 @@ class _Intermediate:
 
     def _evaluate(self, region: Region) -> Array:
         operator, shape, stack = self._operator, shape_of(region), self.encodings
-        memory = self.context.host.take((operator, "out"), (len(stack), *shape), operator.dtype)
+        memory = self.context.values.take((operator, "out"), (len(stack), *shape), operator.dtype)
         least = self.work.members(shape) * self.work.stencil_bytes
         limit = max(least, self._limit - self.work.device_memory(shape, 0))
         return operator.apply(region, self._inputs, Target(memory, stack, [region]), limit).values

@@ -9,6 +9,7 @@ from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import laid_out_like
 from gpubatch.arrays.regions import shape_of, whole, within
 from gpubatch.backends.program import Call, can_read
+from gpubatch.backends.registry import backend_of
 from gpubatch.errors import LostValueError
 from gpubatch.operators import fills
 from gpubatch.operators.contract import Inputs, Missing, Result, Target
@@ -48,7 +49,7 @@ class Evaluation:
         return Result(self.out, self._count_missing())
 
     def take(self, use: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-        return self._inputs.context.host.take((self._operator, use), shape, dtype)
+        return self._inputs.context.values.take((self._operator, use), shape, dtype)
 
     def run(self, window: Window, region: Region, positions: list[Any], out: Array) -> Array:
         """Interpolate the members of a region. The result is in the memory of `out`."""
@@ -57,7 +58,10 @@ class Evaluation:
         out = laid_out_like(out, values, operator.stacked.geometry)
         if out.dtype != operator.dtype:
             (lost := self.take("lost", (2,), operator.dtype)).fill(0)
-        kernel = self._inputs.once(operator, partial(context.backend.compile, operator.stacked))
+        program = operator.stacked
+        if context.is_resident:  # where nothing would take the causes off the NaNs
+            program = program._replace(fills=operator.program.fills)
+        kernel = self._inputs.once(operator, partial(context.backend.compile, program))
         pairs = tuple(zip(sources, self._target.encodings, strict=True))
         context.run(kernel, Call(values, positions, out, self._nodes, window.origins, pairs, lost))
         if lost is not None and lost[0]:
@@ -95,6 +99,13 @@ class Evaluation:
     def _count_missing(self) -> list[Missing]:
         """Also fails on a position that the rules or the output's type cannot allow."""
         operator, (_, encodings, pieces), out = self._operator, self._target, self.out
+        if self._inputs.context.is_resident:
+            if operator.may_refuse:
+                *positions, nodes = (
+                    backend_of(x).to_host(x) for x in (*self.positions, self._nodes)
+                )
+                operator.check(positions, nodes)
+            return []
         local = [within(piece, self.region) for piece in pieces]
         if out.dtype == operator.dtype and out.dtype.kind in "fc":
             counts = [fills.count_causes(out[k, *at]) for k in range(len(out)) for at in local]

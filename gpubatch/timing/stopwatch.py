@@ -1,4 +1,4 @@
-"""Times named stages of work, on the host or on a CUDA stream."""
+"""Times named stages of work, on the host or by a device's clock."""
 
 import time
 from collections.abc import Iterator
@@ -24,23 +24,6 @@ class Clock:
 
     def between(self, start: Any, end: Any) -> float:
         return float(end - start)
-
-
-class StreamClock(Clock):
-    """A clock whose marks are events on the current CUDA stream, so that none is waited for."""
-
-    def __init__(self) -> None:
-        import cupy
-
-        self._cuda = cupy.cuda
-
-    def mark(self) -> Any:
-        event = self._cuda.Event()
-        event.record(self._cuda.get_current_stream())
-        return event
-
-    def between(self, start: Any, end: Any) -> float:
-        return float(self._cuda.get_elapsed_time(start, end)) / 1000
 
 
 HOST_CLOCK = Clock()

@@ -116,11 +116,10 @@ def test_any_cut_gives_the_same_bits(data):
 
 
 @pytest.mark.slow
-@pytest.mark.gpu
 @settings(max_examples=12)
 @given(data=st.data())
-def test_any_cut_gives_the_same_bits_on_a_gpu(cupy, data):
-    check_any_cut(data, open_backend("cuda"))
+def test_any_cut_gives_the_same_bits_on_a_gpu(gpu, data):
+    check_any_cut(data, open_backend(gpu))
 
 
 @pytest.mark.slow

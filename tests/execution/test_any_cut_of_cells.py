@@ -78,11 +78,10 @@ def test_any_cut_gives_the_same_bits(data):
     check_any_cut(data, open_backend("cpu"))
 
 
-@pytest.mark.gpu
 @settings(max_examples=6)
-@given(st.data())
-def test_any_cut_gives_the_same_bits_on_a_gpu(cupy, data):
-    check_any_cut(data, open_backend("cuda"))
+@given(data=st.data())
+def test_any_cut_gives_the_same_bits_on_a_gpu(gpu, data):
+    check_any_cut(data, open_backend(gpu))
 
 
 @pytest.fixture

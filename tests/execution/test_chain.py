@@ -8,7 +8,6 @@ import xarray as xr
 import zarr
 
 import gpubatch
-from gpubatch.backends.registry import open_backend
 from gpubatch.cf.contents import resolve_contents
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import load_job
@@ -70,7 +69,7 @@ def test_any_cut_gives_the_same_bits_within_its_limit(approx, source, share):
     )
     least = plan.work.members(plan.slab) * plan.work.stencil_bytes
     plan = replace(plan, window=max(least, share * plan.window), block=plan.slab)
-    context = open_backend("cpu" if approx.library is np else "cuda").new_context()
+    context = approx.backend.new_context()
     out, evaluator = np.zeros((2, *plan.field.shape), np.float32), SlabEvaluator.of(plan)
     for region in map(plan.region, plan.indices()):
         out[:, *region] = evaluator.evaluate(region, context).values

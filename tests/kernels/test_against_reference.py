@@ -126,9 +126,8 @@ def test_a_volume_s_regrid_has_the_bits_of_its_warp(rng):
     assert_same_bits(gpubatch.approx3(values, *grid), gpubatch.approx3(values, *points))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("method", ON_IMAGES)
-def test_devices_agree(cupy, rng, method):
+def test_devices_agree(gpu, rng, method):
     values, positions, where, _ = make_case(rng, "regrid", np.float32, "uneven", np.float64)
-    on_gpu = OnDevice(cupy)(values, *positions, **where, method=method)
-    assert_to_rounding(on_gpu, gpubatch.approx2(values, *positions, **where, method=method))
+    on_gpu = OnDevice(gpu)(values, *positions, **where, method=method)
+    assert_same_bits(on_gpu, gpubatch.approx2(values, *positions, **where, method=method))

@@ -30,7 +30,7 @@ AXES = {
 
 @pytest.fixture
 def backend(approx):
-    return open_backend("cpu" if approx.library is np else "cuda")
+    return approx.backend
 
 
 def evaluate(backend, variables, axes, dtype=None, **keys):
@@ -116,10 +116,9 @@ def test_packed_values_in_and_out(backend, rng, path, method):
         )
 
 
-@pytest.mark.gpu
-def test_a_gpu_is_sent_the_stored_bytes(cupy, rng):
+def test_a_gpu_is_sent_the_stored_bytes(gpu, rng):
     values, axes = rng.integers(0, 999, (50, 40), np.int16), {"x": {"to": [0.5]}}
-    *_, moved = evaluate(open_backend("cuda"), [Variable("u", ("t", "x"), values)], axes, "int16")
+    *_, moved = evaluate(open_backend(gpu), [Variable("u", ("t", "x"), values)], axes, "int16")
     assert values.nbytes <= moved["host_to_device"] < 1.05 * values.nbytes
     assert moved["device_to_host"] == 2 * 50
 

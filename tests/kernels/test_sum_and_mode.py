@@ -70,10 +70,9 @@ def test_mode_refuses_complex_values():
 
 
 @pytest.mark.slow
-@pytest.mark.gpu
 @pytest.mark.parametrize("nodes", [{}, {"from": "z"}])
 @pytest.mark.parametrize("method", ["linear", "conservative", "sum", "mode"])
-def test_angles_markers_and_min_valid_agree_between_devices(cupy, tmp_path, rng, method, nodes):
+def test_angles_markers_and_min_valid_agree_between_devices(gpu, tmp_path, rng, method, nodes):
     values = rng.choice([350, 10, 25, -999], (5, 12)).astype("i2")
     data = xr.Dataset(
         {
@@ -92,7 +91,7 @@ def test_angles_markers_and_min_valid_agree_between_devices(cupy, tmp_path, rng,
     (field,) = read_contents(job := load_job(job), JobInputs()).fields
     on_cpu, on_gpu = (
         SlabEvaluator([field]).evaluate(whole(field.shape), open_backend(x).new_context()).values
-        for x in ("cpu", "cuda")
+        for x in ("cpu", gpu)
     )
     assert_allclose(on_gpu, on_cpu, atol=1e-4)
     gpubatch.run(job_for(tmp_path, job.input.path, {"x": {"to": [2.2, 5.2, 8.2], **nodes}}, **keys))

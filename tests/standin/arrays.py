@@ -1,43 +1,88 @@
 """Device memory that the host cannot read, and that starts out poisoned."""
 
-import contextlib
+from types import SimpleNamespace
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from tests.standin.streams import get_current_stream
+from tests.standin.streams import Device, get_current_stream, get_device_id
 
 POISON = 0xA5
 
 
-class _Pinned(bytearray):
-    pass
+class PinnedMemory(bytearray):
+    def __init__(self, size):
+        super().__init__(bytes([POISON]) * size)
 
 
 def is_pinned(array):
     while isinstance(array, np.ndarray):
         array = array.base
-    return isinstance(getattr(array, "obj", array), _Pinned)
+    return isinstance(getattr(array, "obj", array), PinnedMemory)
 
 
-class DeviceArray:
-    device = contextlib.nullcontext()
+def _memory_of(operand):
+    """As in CuPy, a NumPy array is no operand."""
+    if isinstance(operand, list | tuple):
+        return type(operand)(map(_memory_of, operand))
+    if isinstance(operand, np.ndarray) and operand.ndim:
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    return operand.memory if isinstance(operand, DeviceArray) else operand
 
-    def __init__(self, memory):
-        self.memory = memory
+
+def _computed(function, arguments, options):
+    """NumPy's function, if CuPy has one of that name."""
+    import cupy
+
+    if not hasattr(cupy, function.__name__):
+        return NotImplemented
+    get_current_stream().synchronize()
+    result = function(*_memory_of(arguments), **{k: _memory_of(x) for k, x in options.items()})
+    return (
+        DeviceArray(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
+    )
+
+
+class DeviceArray(NDArrayOperatorsMixin):
+    def __init__(self, memory, device=None):
+        self.memory, self.device = memory, device or Device(get_device_id())
 
     def __getattr__(self, name):
-        if name in ("shape", "strides", "dtype", "size", "ndim", "nbytes", "flags"):
+        if name in ("shape", "strides", "dtype", "size", "ndim", "nbytes", "itemsize"):
             return getattr(self.memory, name)
         raise AttributeError(name)
+
+    @property
+    def flags(self):
+        names = ("c_contiguous", "f_contiguous", "forc")
+        return SimpleNamespace(**{name: getattr(self.memory.flags, name) for name in names})
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.memory.ctypes.data)
 
     def __array__(self, *arguments, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
+    def __array_ufunc__(self, ufunc, method, *arguments, **options):
+        return _computed(ufunc, arguments, options) if method == "__call__" else NotImplemented
+
+    def __array_function__(self, function, types, arguments, options):
+        return _computed(function, arguments, options)
+
+    def __reduce__(self):
+        return asarray, (self.get(),)
+
+    def __bool__(self):
+        return bool(self.get())
+
     def __getitem__(self, index):
-        return self._view(self.memory[index])
+        index = index if isinstance(index, tuple) else (index,)
+        return self._view(self.memory[index if ... in index else (*index, ...)])
 
     def __setitem__(self, index, source):
-        get_current_stream().enqueue(lambda: self.memory.__setitem__(index, source.memory))
+        index, source = _memory_of((index, source))
+        get_current_stream().enqueue(lambda: self.memory.__setitem__(index, source))
 
     def view(self, dtype):
         return self._view(self.memory.view(dtype))
@@ -50,9 +95,17 @@ class DeviceArray:
 
     def _view(self, memory):
         assert memory.size == 0 or np.may_share_memory(memory, self.memory)
-        return DeviceArray(memory)
+        return DeviceArray(memory, self.device)
 
-    def astype(self, dtype):
+    def any(self):
+        return np.any(self)
+
+    def copy(self):
+        return self.astype(self.dtype)
+
+    def astype(self, dtype, copy=True):
+        if not copy and self.dtype == dtype:
+            return self
         converted = empty(self.shape, dtype)
         converted[...] = self
         return converted
@@ -81,14 +134,9 @@ def empty(shape, dtype=float, order="C"):
     return DeviceArray(memory)
 
 
-def empty_pinned(shape, dtype=float):
-    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, _Pinned(bytes([POISON]) * nbytes))
-
-
 def asarray(a):
     if isinstance(a, DeviceArray):
-        return a
+        return a if a.device.id == get_device_id() else a.copy()
     host = np.asarray(a)
     host = host.astype(host.dtype.newbyteorder("="), copy=False)
     array = empty(host.shape, host.dtype, "F" if np.isfortran(host) else "C")

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from tests.standin.arrays import DeviceArray
-from tests.standin.streams import get_current_stream
+from tests.standin.streams import get_current_stream, get_device_id
 
 _BEFORE = """
 #include <math.h>
 #define __device__
 #define __global__
-static thread_local struct { unsigned x, y; } threadIdx, blockIdx, blockDim;
+static thread_local struct { unsigned x; } threadIdx, blockIdx, blockDim;
 """
 _AFTER = """
 template <class... A>
@@ -25,13 +25,12 @@ bool run(void (*kernel)(A...), const unsigned* launch, void** arguments, const l
   int i = 0;
   if (!((sizeof(A) == sizes[i++]) && ...) || sizes[i] != 0) return false;
   struct Call { Call(void (*kernel)(A...), A... values) { kernel(values...); } };
-  blockDim.x = launch[2];
-  for (blockIdx.y = 0; blockIdx.y < launch[1]; blockIdx.y++)
-    for (blockIdx.x = 0; blockIdx.x < launch[0]; blockIdx.x++)
-      for (threadIdx.x = 0; threadIdx.x < launch[2]; threadIdx.x++) {
-        i = 0;
-        Call{kernel, *static_cast<A*>(arguments[i++])...};
-      }
+  blockDim.x = launch[1];
+  for (blockIdx.x = 0; blockIdx.x < launch[0]; blockIdx.x++)
+    for (threadIdx.x = 0; threadIdx.x < launch[1]; threadIdx.x++) {
+      i = 0;
+      Call{kernel, *static_cast<A*>(arguments[i++])...};
+    }
   return true;
 }
 extern "C" bool launch(const unsigned* shape, void** arguments, const long* sizes) {
@@ -58,25 +57,16 @@ def _build(code, name):
 
 def _by_value(argument):
     if isinstance(argument, DeviceArray):
+        assert argument.device.id == get_device_id(), "this array is on another GPU"
         return np.array(argument.memory.ctypes.data, np.uintp)
     assert isinstance(argument, np.generic | np.ndarray), "CuPy would guess this argument's type"
     assert argument.size == 1, "CuPy passes only arrays of one element by value"
     return np.array(argument)
 
 
-class Device:
-    current = 0
-
-    def __init__(self, number):
-        self._number = number
-
-    def use(self):
-        Device.current = self._number
-
-
 def _is_dead():
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    name = visible.split(",")[Device.current] if visible else str(Device.current)
+    name = visible.split(",")[get_device_id()] if visible else str(get_device_id())
     return name in os.environ.get("STANDIN_DEAD", "").split(",")
 
 
@@ -91,12 +81,11 @@ class RawKernel:
         if _is_dead():
             raise RuntimeError("cudaErrorECCUncorrectable: uncorrectable ECC error encountered")
         assert 0 < grid[0] < 2**31
-        assert 0 < grid[1] < 2**16
         assert 0 < block[0] <= 1024
         launch, values = self.compile(), [_by_value(argument) for argument in args]
 
         def run(_keep_alive=args):
-            shape = (ctypes.c_uint * 3)(*grid, *block)
+            shape = (ctypes.c_uint * 2)(*grid, *block)
             addresses = (ctypes.c_void_p * len(values))(*(x.ctypes.data for x in values))
             sizes = (ctypes.c_long * (len(values) + 1))(*(x.nbytes for x in values))
             assert launch(shape, addresses, sizes), "the arguments do not fit the parameters"

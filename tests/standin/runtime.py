@@ -1,4 +1,4 @@
-"""Replaces the parts of CuPy that need a device. Its transpiler stays the real one."""
+"""Replaces the parts of CuPy that need a device."""
 
 from tests.standin import arrays, kernels, streams
 
@@ -6,9 +6,6 @@ from tests.standin import arrays, kernels, streams
 def install(assign):
     """`assign` is `setattr`, or pytest's undoable version of it."""
     import cupy
-
-    # These take CuPy's own array type as they load.
-    import cupyx.jit
 
     replacements = {
         cupy: {
@@ -18,14 +15,15 @@ def install(assign):
             "may_share_memory": arrays.may_share_memory,
             "RawKernel": kernels.RawKernel,
         },
-        cupyx: {"empty_pinned": arrays.empty_pinned},
         cupy.cuda: {
             "Stream": streams.Stream,
             "Event": streams.Event,
             "get_current_stream": streams.get_current_stream,
             "get_elapsed_time": streams.get_elapsed_time,
-            "get_device_id": lambda: kernels.Device.current,
-            "Device": kernels.Device,
+            "get_device_id": streams.get_device_id,
+            "Device": streams.Device,
+            "PinnedMemory": arrays.PinnedMemory,
+            "PinnedMemoryPointer": lambda memory, offset: memory,
         },
         cupy.cuda.runtime: {
             "getDeviceProperties": lambda device: {"name": b"Stand-in"},

@@ -11,7 +11,7 @@ class Stream:
     def __init__(self, non_blocking=False):
         self._queue = deque()
         self._lock = threading.RLock()
-        self.waits = 0
+        self.waits, self.ptr = 0, id(self)
 
     def enqueue(self, work):
         self._queue.append(work)
@@ -35,6 +35,25 @@ NULL = Stream()
 
 def get_current_stream():
     return (getattr(_current, "stack", None) or [NULL])[-1]
+
+
+class Device:
+    def __init__(self, number):
+        self.id = number
+
+    def use(self):
+        _current.device = self.id
+
+    def __enter__(self):
+        vars(_current).setdefault("devices", []).append(get_device_id())
+        self.use()
+
+    def __exit__(self, *error):
+        _current.device = _current.devices.pop()
+
+
+def get_device_id():
+    return getattr(_current, "device", 0)
 
 
 class Event:

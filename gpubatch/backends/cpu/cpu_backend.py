@@ -81,6 +81,6 @@ class CpuBackend(Backend):
     def compile(self, program: Program) -> Kernel:
         return CpuKernel(program)
 
-    def new_context(self) -> ThreadContext:
+    def new_context(self, *, is_brief: bool = False) -> ThreadContext:
         buffers = Buffers(np.empty)
         return _CpuContext(self, buffers, buffers)

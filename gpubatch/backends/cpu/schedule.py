@@ -14,7 +14,8 @@ from gpubatch.backends.cpu.loops.compiler import compile_stage
 from gpubatch.backends.operands import (
     Loop,
     Operands,
-    column_loops,
+    column_roles,
+    column_steps,
     index_type,
     loops_of,
     word_strides,
@@ -134,7 +135,8 @@ def _tiling(
 
 
 def _column_schedule(operands: Operands, spec: KernelSpec) -> Schedule:
-    (stencil,), (loops, steps), (levels,) = spec.stencils, column_loops(operands, spec), spec.sizes
+    (stencil,), (loops, *own), (levels,) = spec.stencils, column_roles(operands), spec.sizes
+    steps = column_steps(operands, spec, *own)
     loops.remove(run := _longest_inner(loops, 1))
     shape, strides = [x.size for x in (*loops, run)], word_strides([*loops, run], spec)
     table = np.array([*steps, *shape, *itertools.chain(*strides)], np.int64)

@@ -1,1 +1,0 @@
-"""The loops around the formulas on the GPU, compiled by CuPy."""

@@ -1,0 +1,1 @@
+"""What CUDA and OpenCL share: the kernels, the C generator, launches, buffers and timing."""
