@@ -20,7 +20,7 @@ from whole_job import AXES, FIELD, write_input
 import gpubatch
 from gpubatch.cluster.session import expected_resources
 from gpubatch.config.loading import load_job
-from gpubatch.jobs.prepare import describe_plan
+from gpubatch.jobs.planning import describe_plan
 
 
 def job_in(folder: str) -> dict[str, Any]:

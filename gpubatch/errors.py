@@ -24,6 +24,17 @@ class StoreError(JobFailedError):
     """A stored object could not be read or written. The message starts with its path."""
 
 
+class LeaseLostError(JobFailedError):
+    """A run may no longer change its output."""
+
+    @classmethod
+    def of(cls, output: object) -> "LeaseLostError":
+        return cls(
+            f"this run has lost its claim on {output}: "
+            "another run took the output over, or it was removed"
+        )
+
+
 class WrongTypeError(JobRefusedError, TypeError):
     """An array or an argument is of a type that cannot be used."""
 

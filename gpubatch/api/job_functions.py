@@ -22,6 +22,9 @@ class _Log(Observer):
     def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
         logger.info("Running %d blocks on %s; dashboard: %s", blocks, resources.device, dashboard)
 
+    def staging(self, names: list[str], nbytes: int) -> None:
+        logger.info("Rechunking %s into a temporary copy of %d bytes", ", ".join(names), nbytes)
+
     def waiting(self, what: str) -> None:
         if what != self._awaited:
             self._awaited = what
@@ -32,7 +35,11 @@ class _Log(Observer):
 
 
 def run(
-    job: JobSource, *, overwrite: bool = False, report: str | PathLike[str] | None = None
+    job: JobSource,
+    *,
+    overwrite: bool = False,
+    update: bool = False,
+    report: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Run or resume a job.
 
@@ -45,6 +52,8 @@ def run(
         A job file, or a dictionary of the same keys.
     overwrite : bool
         Whether to replace an earlier output.
+    update : bool
+        Whether to bring a finished output up to date with an input that has changed.
     report : path, optional
         Where to write an HTML page about the run.
 
@@ -61,4 +70,4 @@ def run(
         If the job fails while it is running.
     """
     page = None if report is None else Path(report)
-    return run_job(load_job(job), _Log(), overwrite=overwrite, report=page)
+    return run_job(load_job(job), _Log(), overwrite=overwrite, update=update, report=page)

@@ -60,6 +60,21 @@ def cut(part: slice, edges: Array) -> list[tuple[int, slice]]:
     return [(number, slice(start, stop)) for number, (start, stop) in pieces if start < stop]
 
 
+def span(region: Region, edges: Edges) -> Region:
+    """The numbers of the chunks that a region touches."""
+    return tuple(
+        slice(bisect.bisect_right(along, x.start) - 1, bisect.bisect_left(along, x.stop))
+        if x.stop > x.start
+        else slice(0, 0)
+        for x, along in zip(region, edges, strict=True)
+    )
+
+
+def cell(edges: Edges, index: Shape) -> Region:
+    """The region of the chunk at an index."""
+    return tuple(slice(int(x[k]), int(x[k + 1])) for x, k in zip(edges, index, strict=True))
+
+
 def shifted(region: Region, origin: Sequence[int]) -> Region:
     return tuple(slice(x.start - at, x.stop - at) for x, at in zip(region, origin, strict=True))
 

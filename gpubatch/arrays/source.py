@@ -7,6 +7,7 @@ import numpy as np
 
 from gpubatch.arrays import Array, DType, Edges, Region, Shape
 from gpubatch.arrays.regions import shape_of
+from gpubatch.arrays.versions import Stamps
 
 Scratch: TypeAlias = Callable[[str, Shape, Any], Array]  # memory for a use, of a shape and type
 
@@ -30,3 +31,12 @@ class Source:
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
         """A reused `out` saves a fresh one's page faults, and a pinned one saves a copy."""
         out[...] = self[region]
+
+    def versions(self, stamps: Stamps) -> Array | None:
+        """The version of each chunk between `edges`, or None if it cannot tell them apart."""
+        return None
+
+    @property
+    def grid(self) -> Shape:
+        """How many chunks it has along each dimension."""
+        return tuple(len(along) - 1 for along in self.edges)

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from gpubatch.arrays import Array, DType, Edges, Region, Shape
-from gpubatch.arrays.regions import edges_of, pieces, shape_of, shifted, within
+from gpubatch.arrays.regions import edges_of, pieces, shape_of, shifted, span, whole, within
 from gpubatch.arrays.source import Source
+from gpubatch.arrays.versions import Stamps, mixed, number_of, versions_of
 
 
 class ConcatenatedArray(Source):
-    """An array in parts. `fetch(index, region)` reads from the part at an index of `seams`."""
+    """An array in parts. `fetch(index, region)` reads from the part at an index of `seams`.
+
+    `parts` are the stored arrays behind those, in C order, if they are known.
+    """
 
     def __init__(
         self,
@@ -20,9 +24,25 @@ class ConcatenatedArray(Source):
         dtype: DType,
         fetch: Callable[[Shape, Region], Array],
         edges: Edges | None = None,
+        parts: Sequence[Any] = (),
     ) -> None:
         self.shape, self.dtype = tuple(int(along[-1]) for along in seams), dtype
         self.edges, self._seams, self._fetch = edges or seams, seams, fetch
+        self._parts = parts
+
+    def versions(self, stamps: Stamps) -> Array | None:
+        found = np.empty(self.grid, np.uint64)
+        boxes = (box for _, box in pieces(whole(self.shape), self._seams))
+        for part, box in zip(self._parts, boxes, strict=False):
+            if (own := versions_of(part, stamps)) is None:
+                return None
+            cells = found[within(span(box, self.edges), whole(self.grid))]
+            # Files may be chunked unlike each other, and then each is one stored object anyway.
+            own = (
+                own if own.shape == cells.shape else np.array(number_of(*np.unique(own)), np.uint64)
+            )
+            cells[...] = mixed(own, [x.start for x in box])
+        return found if self._parts else None
 
     def __getitem__(self, region: Region) -> Array:
         out = np.empty(shape_of(region), self.dtype)
@@ -57,6 +77,18 @@ class Selected(Source):
             out[within(piece, region)] = self._read(piece)
         return out
 
+    def versions(self, stamps: Stamps) -> Array | None:
+        if (found := versions_of(self._base, stamps)) is None:
+            return None
+        for dim, (choice, edges) in enumerate(zip(self._choices, self._base_edges, strict=True)):
+            if choice is not None:
+                indices = np.atleast_1d(choice)
+                runs = np.split(indices, _edges_after(edges, indices)[1:-1])
+                found = found.take(np.searchsorted(edges, [x[0] for x in runs], "right") - 1, dim)
+                chosen = np.array([number_of(x.tobytes()) for x in runs], np.uint64)
+                found = found * chosen.reshape(-1, *[1] * (found.ndim - 1 - dim))
+        return found.reshape(self.grid)
+
     def _read(self, piece: Region) -> Array:
         parts, box, picks = iter(piece), [], {}
         for dim, choice in enumerate(self._choices):
@@ -86,7 +118,7 @@ def mapped(data: Any, function: Callable[[Array], Array], dtype: Any) -> Any:
         return data.map_blocks(function, meta=np.empty((0,) * data.ndim, dtype))
     seams = tuple(along[[0, -1]] for along in edges_of(data))
     return ConcatenatedArray(
-        seams, np.dtype(dtype), partial(_apply, data, function), edges_of(data)
+        seams, np.dtype(dtype), partial(_apply, data, function), edges_of(data), [data]
     )
 
 

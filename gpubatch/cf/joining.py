@@ -94,7 +94,8 @@ def _join_variable(name: str, dim: str, files: list[Dataset]) -> Variable:
     )
     seams = tuple(starts if k == axis else x[[0, -1]] for k, x in enumerate(first.edges))
     edges = tuple(along if k == axis else x for k, x in enumerate(first.edges))
-    data = ConcatenatedArray(seams, dtype, partial(_fetch, parts, axis, decodes), edges)
+    stored = [x.data for x in parts if x.shape[axis]]
+    data = ConcatenatedArray(seams, dtype, partial(_fetch, parts, axis, decodes), edges, stored)
     attrs = {key: x for key, x in first.attrs.items() if key not in dropped}
     return replace(
         first, data=data, attrs=attrs, default_fill=None if decodes else first.default_fill

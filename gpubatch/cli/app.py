@@ -25,6 +25,9 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in cluster.workers=4."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier gpubatch output.")]
+Update = Annotated[
+    bool, typer.Option("--update", help="Compute only the chunks whose inputs have changed.")
+]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")
 ]
@@ -87,11 +90,12 @@ def init(
 def run(
     job_file: JobFile,
     overwrite: Overwrite = False,
+    update: Update = False,
     report: Report = None,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a job, or resume it."""
+    """Run a job, resume it, or update its output."""
     with reporting_errors(as_json):
         job = _load(job_file, settings)
 
@@ -100,7 +104,7 @@ def run(
         from gpubatch.jobs.run import run_job
 
         with ProgressBar() as progress:
-            summary = run_job(job, progress, overwrite=overwrite, report=report)
+            summary = run_job(job, progress, overwrite=overwrite, update=update, report=report)
     (print_json if as_json else print_summary)(summary)
 
 
@@ -112,9 +116,9 @@ def plan(job_file: JobFile, settings: Settings = None, as_json: AsJson = False) 
 
         from gpubatch.cli.summary import print_plan
         from gpubatch.cluster.session import expected_resources
-        from gpubatch.jobs.prepare import describe_plan
+        from gpubatch.jobs.planning import describe_plan
 
-        planned = describe_plan(job, expected_resources(job))
+        planned = describe_plan(job, expected_resources(job), needs_room=True)
     (print_json if as_json else print_plan)(planned)
 
 
@@ -146,6 +150,7 @@ def submit(
     job_file: JobFile,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the scripts.")] = False,
     overwrite: Overwrite = False,
+    update: Update = False,
     report: Report = None,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -157,7 +162,9 @@ def submit(
         from gpubatch.cli.summary import print_submission
         from gpubatch.jobs.submit import submit_job
 
-        submitted = submit_job(job, overwrite=overwrite, report=report, dry_run=dry_run)
+        submitted = submit_job(
+            job, overwrite=overwrite, update=update, report=report, dry_run=dry_run
+        )
     (print_json if as_json else print_submission)(submitted)
 
 

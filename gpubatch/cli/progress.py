@@ -7,6 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from gpubatch.cli.summary import console
 from gpubatch.cluster.hardware import Resources
 from gpubatch.cluster.session import Observer
+from gpubatch.timing.wording import size
 
 
 class ProgressBar(Observer):
@@ -31,6 +32,9 @@ class ProgressBar(Observer):
         self._say(f"Dashboard: {dashboard}")
         self._task = self._progress.add_task("", total=blocks)
         self._progress.start()
+
+    def staging(self, names: list[str], nbytes: int) -> None:
+        self._say(f"Rechunking {', '.join(names)} into a temporary copy of {size(nbytes)}")
 
     def advanced(self, blocks: int) -> None:
         self._progress.advance(self._task, blocks)

@@ -38,7 +38,11 @@ def print_summary(summary: dict[str, Any]) -> None:
     lines = [f"Wrote {summary['output']} on {summary['device']} in {duration(summary['seconds'])}"]
     lines += [_heading(name, x) for name, x in summary["variables"].items()]
     lines += [*_notes(summary), *missing_lines(summary)]
-    if blocks["reused"]:
+    if summary["updated"]:
+        lines.append(
+            "Updated: {computed:,} of {total:,} chunks were computed.".format(**summary["chunks"])
+        )
+    elif blocks["reused"]:
         lines.append(f"Resumed: {blocks['reused']:,} of {blocks['total']:,} blocks were done.")
     for direction, copies in summary["all_workers"]["copies"].items():
         if copies["count"]:
@@ -69,10 +73,22 @@ def print_plan(plan: dict[str, Any]) -> None:
     lines += [
         *_notes(plan),
         f"{count:,} block{'s' * (count != 1)} on {plan['device']}: {cluster}",
+        *_reads(plan["reads"]),
         f"Memory of a worker: up to {size(memory['projected'])}, of {size(memory['limit'])}",
         f"Off the grid: {off_grid['share']:.1%} of positions{' sampled' * off_grid['sampled']}",
     ]
     print("\n".join(lines))
+
+
+def _reads(reads: dict[str, Any]) -> list[str]:
+    times = reads["bytes"] / max(1, reads["input_bytes"])
+    lines = [f"Reads about {size(reads['bytes'])}, decoded: {times:.1f} times the input"]
+    if reads["cached"]:
+        lines.append(f"  kept in each worker's memory: {', '.join(reads['cached'])}")
+    if reads["staged"]:
+        names, nbytes = ", ".join(reads["staged"]), size(reads["staged_bytes"])
+        lines.append(f"  rechunked first, into a temporary copy of {nbytes}: {names}")
+    return lines
 
 
 def _heading(name: str, variable: dict[str, Any]) -> str:

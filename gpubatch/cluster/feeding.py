@@ -30,7 +30,9 @@ def run_waves(
     running = 0
     while True:
         while running <= size and (wave := next(waves, None)):
-            for future in client.get(wave.graph, wave.keys, workers=workers(), sync=False):
+            # In order, or Dask would mix two waves, and workers would go to and fro between plans.
+            options = {"workers": workers(), "sync": False, "fifo_timeout": "0s"}
+            for future in client.get(wave.graph, wave.keys, **options):
                 future.add_done_callback(ended.put)
             running += len(wave.keys)
         if not running:

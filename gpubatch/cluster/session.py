@@ -1,8 +1,9 @@
 """One job's time on a cluster: delivering it, watching its workers, and feeding it blocks."""
 
+import itertools
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,10 @@ from gpubatch.config.cluster_schema import QUEUES
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.admission import NO_GPU, Needs
-from gpubatch.execution.waves import waves
+from gpubatch.execution.waves import Wave, staging_waves, waves
 from gpubatch.execution.worker import JobPlugin
 from gpubatch.execution.writing import Assignment
+from gpubatch.io.inputs.staging import StagedArray
 
 _SUPERVISE_SECONDS = 0.5
 _KEEP_SECONDS = 0.1
@@ -35,6 +37,9 @@ class Observer:
         pass
 
     def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
+        pass
+
+    def staging(self, names: list[str], nbytes: int) -> None:
         pass
 
     def advanced(self, blocks: int) -> None:
@@ -78,17 +83,19 @@ class Session:
         self._backend, self._client, self._observer = backend, client, observer
         self._job_id = secrets.token_hex(16)
         self._refused: dict[str, str] = {}
+        self._wave_size = wave_size(backend.resources.workers * backend.resources.threads)
         send_promptly(client)
 
     def compute(
         self,
         label: str,
         work: Sequence[tuple[Assignment, Array]],
+        staged: Sequence[StagedArray],
         needs: Needs,
         begin: Callable[[], None],
         keep: Callable[[dict[str, Any]], None],
     ) -> dict[str, Any]:
-        """Run the flagged blocks, and return the collector's figures.
+        """Make the `staged` copies, run the flagged blocks, and return the collector's figures.
 
         `begin` is called once a worker is fit, and `keep` with chunks as they are finished.
         """
@@ -101,13 +108,14 @@ class Session:
             self._observer.started(backend.resources, blocks, link)
             assignments = [assignment for assignment, _ in work]
             plugin = JobPlugin(
-                job_id, assignments, backend.device, needs, dismiss=backend.owns_workers
+                job_id, assignments, staged, backend.device, needs, dismiss=backend.owns_workers
             )
             try:
                 client.register_plugin(plugin)
                 while blocks and not self._supervise():
                     time.sleep(_SUPERVISE_SECONDS)
                 begin()
+                self._stage(staged)
                 self._feed(work, keep)
             finally:
                 with suppress(Exception):  # the first failure is the one to report
@@ -118,27 +126,40 @@ class Session:
         except OSError as error:
             raise JobFailedError(f"lost the scheduler: {error}") from error
 
+    def _stage(self, staged: Sequence[StagedArray]) -> None:
+        if staged:
+            self._observer.staging([x.name for x in staged], sum(x.stored_bytes for x in staged))
+        each = (staging_waves(self._job_id, k, x, self._wave_size) for k, x in enumerate(staged))
+        for _ in self._run(itertools.chain.from_iterable(each)):
+            pass
+
     def _feed(
         self, work: Sequence[tuple[Assignment, Array]], keep: Callable[[dict[str, Any]], None]
     ) -> None:
-        backend, client, job_id = self._backend, self._client, self._job_id
-        size = wave_size(backend.resources.workers * backend.resources.threads)
+        client, job_id, kept = self._client, self._job_id, 0.0
         all_waves = (
             wave
             for number, (assignment, flags) in enumerate(work)
-            for wave in waves(job_id, number, assignment.plan, size, flags)
+            for wave in waves(job_id, number, assignment.plan, self._wave_size, flags)
         )
-        supervised, kept = time.monotonic(), 0.0
-        for done in run_waves(client, all_waves, size, lambda: backend.allowed_workers):
+        for done in self._run(all_waves):
             if time.monotonic() - kept > _KEEP_SECONDS:
                 keep(ask_collector(client, "take_written", job_id))
                 kept = time.monotonic()
             if done:
                 self._observer.advanced(done)
+        keep(ask_collector(client, "take_written", job_id))
+
+    def _run(self, tasks: Iterator[Wave]) -> Iterator[int]:
+        """Yields how many more are done, and looks after the workers meanwhile."""
+        backend, supervised = self._backend, time.monotonic()
+        for done in run_waves(
+            self._client, tasks, self._wave_size, lambda: backend.allowed_workers
+        ):
+            yield done
             if time.monotonic() - supervised > _SUPERVISE_SECONDS:
                 self._supervise()
                 supervised = time.monotonic()
-        keep(ask_collector(client, "take_written", job_id))
 
     def _supervise(self) -> bool:
         """Look after the workers, and say whether any is working."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from gpubatch.arrays import Region, Shape
+from gpubatch.arrays.caching import CachedArray
 from gpubatch.arrays.regions import pieces, regular_edges, shape_of, within
 from gpubatch.backends.backend import ThreadContext
 from gpubatch.backends.program import can_write
@@ -31,7 +32,8 @@ class SlabEvaluator:
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
-        return cls(plan.fields, plan.window, plan.shards or plan.chunks)
+        fields = plan.reading({x: CachedArray(x.data) for x in plan.cached}).fields
+        return cls(fields, plan.window, plan.shards or plan.chunks)
 
     def evaluate(self, region: Region, context: ThreadContext) -> Result:
         """A slab of each variable as it is stored, in the context's buffers.

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from dask.utils import format_bytes
@@ -11,6 +12,7 @@ from dask.utils import format_bytes
 from gpubatch.arrays import Region, Shape
 from gpubatch.backends.program import can_read, can_write
 from gpubatch.cf.fields import Field
+from gpubatch.cf.variable import Variable
 from gpubatch.config.schema import Output
 from gpubatch.errors import JobRefusedError, suggest
 from gpubatch.planning import blocks
@@ -31,6 +33,7 @@ class Plan:
     slab: Shape
     window: float  # the bytes of values that a slab may hold at once
     block: Shape
+    cached: frozenset[Variable] = frozenset()  # of which a worker keeps every chunk that it decodes
 
     @property
     def field(self) -> Field:
@@ -52,6 +55,24 @@ class Plan:
     def region(self, index: Shape) -> Region:
         return blocks.block_region(self.field.shape, self.block, index)
 
+    def slab_region(self, index: Shape) -> Region:
+        return blocks.block_region(self.field.shape, self.slab, index)
+
+    def reading(self, sources: Mapping[Variable, Any]) -> Self:
+        """The same, with these variables read from other sources."""
+        if not sources:
+            return self
+
+        def moved(x: Variable) -> Variable:
+            return replace(x, data=sources[x]) if x in sources else x
+
+        # Those of the first field serve all.
+        positions = tuple(
+            replace(x, variables=tuple(map(moved, x.variables))) for x in self.field.positions
+        )
+        fields = (replace(x, values=moved(x.values), positions=positions) for x in self.fields)
+        return replace(self, fields=tuple(fields))
+
     def slabs(self, block: Shape) -> Iterator[Shape]:
         """The indices of those in the block at an index."""
         parts = zip(self.region(block), self.slab, strict=True)
@@ -71,8 +92,9 @@ def plan_fields(
     limits: Limits,
     threads: int,
     most_stacked: int = _MOST_STACKED,
+    cuts: Mapping[str, tuple[Shape, Shape | None]] = {},
 ) -> list[Plan]:
-    """`threads` counts those of all workers."""
+    """`threads` counts those of all workers. `cuts` are chunks and shards that are already set."""
     chunks, shards = (_by_dim(fields, key, getattr(output, key)) for key in ("chunks", "shards"))
     for dim in chunks.keys() & shards.keys():
         if shards[dim] % chunks[dim]:
@@ -91,6 +113,7 @@ def plan_fields(
         unit = None
         if shards:
             sizes, unit = blocks.choose_shards(work, sizes, _by_number(field, shards))
+        sizes, unit = cuts.get(field.name, (sizes, unit))
         slab = blocks.choose_slab(work, unit or sizes, limits, threads)
         window = blocks.choose_window(work, slab, limits)
         if len(group) > 1 and (window or 0) < work.window_bytes(slab):
@@ -107,7 +130,7 @@ def plan_fields(
         # Values that are decoded on the host take more room, so they are not stacked.
         alone = None if can_read(values.encoding, operator.dtype) else field.name
         key = (values.dims, edges, values.encoding.stored, operator.signature, alone)
-        alike.setdefault(key, []).append(field)
+        alike.setdefault((key, cuts.get(field.name)), []).append(field)
     stacks = (
         x[at : at + most_stacked] for x in alike.values() for at in range(0, len(x), most_stacked)
     )

@@ -14,6 +14,7 @@ from gpubatch.backends.backend import ThreadContext
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import GpubatchError, JobFailedError, StoreError
+from gpubatch.operators.contract import VALUES
 from gpubatch.planning.workload import READ_GROUP_BYTES
 
 _keeping = threading.RLock()
@@ -119,6 +120,16 @@ class Reader:
                     data.read_into(piece, out[within(piece, region)], self.context.host.take)
                 else:
                     out[within(piece, region)] = data[piece]
+
+
+def parts_needed(field: Field, region: Region, reader: Reader) -> Iterator[tuple[Variable, Region]]:
+    """The parts of its variables that a region of a field depends on."""
+    for number, part in field.operator.needs(region, reader):
+        if number == VALUES:
+            yield field.values, part
+        else:
+            given = field.positions[number]
+            yield from ((x, region_of(x, given.dims, part)) for x in given.variables)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from distributed import get_worker
 from gpubatch.arrays import Array, Shape
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.worker import TIMINGS_TOPIC, writer_of
+from gpubatch.io.inputs.staging import StagedArray
 
 
 class Wave(NamedTuple):
@@ -23,8 +24,23 @@ def waves(
     """The tasks of a job's plan, `size` at a time, so that the scheduler never holds them all."""
     name = f"interpolate {plan.field.name}-{number}-{job_id}"
     keys = ((name, *index) for index in plan.indices() if wanted is None or wanted[index])
+    return _in_waves(keys, size, _write_block, job_id, number)
+
+
+def staging_waves(job_id: str, number: int, staged: StagedArray, size: int) -> Iterator[Wave]:
+    """The tasks that copy an input."""
+    name = f"rechunk {staged.name}-{number}-{job_id}"
+    keys = ((name, *index) for index in itertools.product(*map(range, staged.blocks)))
+    return _in_waves(keys, size, _stage_block, job_id, number)
+
+
+def _in_waves(keys: Iterator[Any], size: int, work: Any, *arguments: Any) -> Iterator[Wave]:
     while wave := list(itertools.islice(keys, size)):
-        yield Wave({key: Task(key, _write_block, job_id, number, key[1:]) for key in wave}, wave)
+        yield Wave({key: Task(key, work, *arguments, key[1:]) for key in wave}, wave)
+
+
+def _stage_block(job_id: str, number: int, index: Shape) -> None:
+    writer_of(job_id).stage_block(number, index)
 
 
 def _write_block(job_id: str, number: int, index: Shape) -> None:

@@ -9,6 +9,7 @@ from distributed import Reschedule, WorkerPlugin, get_worker
 from gpubatch.backends.registry import open_backend
 from gpubatch.execution import admission
 from gpubatch.execution.writing import Assignment, BlockWriter
+from gpubatch.io.inputs.staging import StagedArray
 
 TIMINGS_TOPIC = "gpubatch-timings"
 ADMISSIONS_TOPIC = "gpubatch-admissions"
@@ -23,13 +24,14 @@ class JobPlugin(WorkerPlugin):
         self,
         job_id: str,
         assignments: Sequence[Assignment],
+        staged: Sequence[StagedArray],
         device: str,
         needs: admission.Needs,
         *,
         dismiss: bool,
     ) -> None:
         self.name = job_id
-        self._assignments = assignments
+        self._assignments, self._staged = assignments, staged
         self._device, self._needs, self._dismiss = device, needs, dismiss
 
     async def setup(self, worker: Any) -> None:
@@ -46,7 +48,7 @@ class JobPlugin(WorkerPlugin):
         if problem := admission.why_unfit(self._device, self._needs, worker):
             return problem
         backend = open_backend(admission.device_of(self._device, worker))
-        self.writer = BlockWriter(self._assignments, backend)
+        self.writer = BlockWriter(self._assignments, self._staged, backend)
         return None
 
     async def teardown(self, worker: Any) -> None:

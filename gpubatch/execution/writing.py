@@ -11,13 +11,14 @@ from dask.blockwise import optimize_blockwise
 from distributed import Reschedule
 
 from gpubatch.arrays import Array, Region, Shape
-from gpubatch.arrays.regions import within
+from gpubatch.arrays.regions import cell, within
 from gpubatch.backends.backend import Backend
 from gpubatch.execution.array import result_array
 from gpubatch.execution.evaluator import SlabEvaluator
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import naming_failures
-from gpubatch.io.objects import Objects
+from gpubatch.io.inputs.staging import StagedArray
+from gpubatch.io.objects import Batch, Objects
 from gpubatch.io.outputs.record import Entry
 from gpubatch.io.outputs.zarr_output import OutputArray
 from gpubatch.timing.stopwatch import Timing
@@ -37,15 +38,24 @@ class Assignment(NamedTuple):
 class BlockWriter:
     """Any number of threads may write blocks at once."""
 
-    def __init__(self, assignments: Sequence[Assignment], backend: Backend) -> None:
+    def __init__(
+        self, assignments: Sequence[Assignment], staged: Sequence[StagedArray], backend: Backend
+    ) -> None:
         # Blosc asks for a chunk's size and frees less, so glibc would map fresh pages each time.
         # Once it has freed this much, it serves anything smaller from its heap.
         np.empty(_LARGEST_ON_HEAP, np.uint8)
-        self.backend, self._assignments = backend, assignments
+        self.backend, self._assignments, self._staged = backend, assignments, staged
         self._current: tuple[int, str, Any] | None = None  # a plan's number, array name and graph
         self._lock, self._thread = threading.Lock(), threading.local()
         self._writes = threading.Condition()
         self._writers, self._stopped = 0, False
+
+    def stage_block(self, number: int, index: Shape) -> None:
+        """Copy a block of an input that is read through a staged copy."""
+        staged = self._staged[number]
+        region = cell(staged.seams, index)
+        with naming_failures("rechunk", staged.name, region):
+            staged.write(index, staged.source[region])
 
     def write_block(self, number: int, index: Shape) -> tuple[list[Timing], dict[str, Entry]]:
         """Runs the tasks of a block's slabs in turn, so that it is never in memory whole."""
@@ -63,8 +73,14 @@ class BlockWriter:
         _, name, graph = current
         keys = [(name, 0, *slab) for slab in self._assignments[number].plan.slabs(index)]
         tasks, written = graph.cull(set(keys)), dict[str, Entry]()
+        mine.batch = batch = Batch()
         for key in keys:
             written |= tasks[key]().item()
+        # A chunk is reported only once it is safe, so its worker may then go at any time.
+        plan, _, objects = self._assignments[number]
+        failures = naming_failures("write", plan.field.name, plan.region(index))
+        with self._writing(), failures, watch.measure("write"):
+            objects.commit(batch)
         with watch.measure("read"):
             pass  # each stage counts once, even where every position is off the grid
         return watch.collect(), written
@@ -91,12 +107,14 @@ class BlockWriter:
         """Stores the slab that this thread has just evaluated, and gives its objects' entries."""
         _, arrays, objects = assignment
         region, missing, masked = self._thread.region, self._thread.missing, self._thread.masked
+        batch: Batch = self._thread.batch
         items = [(k, *x) for k, array in enumerate(arrays) for x in array.objects(region)]
 
         def store(item: int) -> tuple[str, Entry]:
             k, key, piece = items[item]
             with self._writing(), naming_failures("write", arrays[k].name, piece):
-                objects.put(key, content := arrays[k].encode(values[k, *within(piece, region)]))
+                content = arrays[k].encode(values[k, *within(piece, region)])
+                objects.put(key, content, batch)
             return key, Entry.of(content, (*missing[item], *[1] * (k in masked)))
 
         with self._thread.context.watch.measure("write", values.nbytes):

@@ -3,21 +3,25 @@
 import errno
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from gpubatch.errors import StoreError
 from gpubatch.io.location import Location
 from gpubatch.io.retries import Result
 
 Item = TypeVar("Item")
+Batch: TypeAlias = list[tuple[str, Path]]  # keys, and the files that wait to take their places
 
 UNFINISHED = ".partial"  # ends the name of a file that is being written
 _REQUESTS_AT_ONCE = 16
+_SYNCS_PER_THREAD = 4  # a disk serves syncs that wait together with one flush
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 # What fsspec's file systems call them.
 _TAG_KEYS = ("ETag", "etag", "md5Hash")
@@ -37,19 +41,34 @@ class Objects:
     def __init__(self, location: Location) -> None:
         self.location = location
 
-    def __reduce__(self) -> tuple[type, tuple[Location]]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), (self.location,)
 
     def get(self, key: str) -> bytes | None:
         return self._unless_absent(key, partial(self._get, key), None)
 
-    def exists(self, key: str) -> bool:
-        found = self._unless_absent(key, lambda: self._fs_and_root[0].info(self._path(key)), None)
-        return bool(found)
+    def size(self, key: str) -> int | None:
+        return self._unless_absent(key, partial(self._size, key), None)
 
-    def put(self, key: str, content: bytes, *, durable: bool = False) -> None:
-        """Write an object atomically. Unless it is `durable`, a power cut may lose it."""
-        self.location.attempt(key, partial(self._put, key, content, durable))
+    def put(self, key: str, content: bytes, batch: Batch | None = None) -> None:
+        """Write an object atomically. A power cut may tear it, unless it is in a `batch`."""
+        self.location.attempt(key, partial(self._put, key, content, batch))
+
+    def commit(self, batch: Batch) -> None:
+        """Wait until a batch is on stable storage. On a disk, only then does it appear."""
+
+    def sync_names(self, keys: Iterable[str]) -> None:
+        """Wait until it is on stable storage that these objects are there, or have gone."""
+
+    def put_durably(self, contents: Mapping[str, bytes]) -> None:
+        batch: Batch = []
+        list(self.map(lambda key: self.put(key, contents[key], batch), contents))
+        self.commit(batch)
+        self.sync_names(contents)
+
+    def remove_durably(self, keys: list[str]) -> None:
+        self.remove(keys)
+        self.sync_names(keys)
 
     def remove(self, keys: Iterable[str]) -> None:
         list(self.map(lambda key: self._unless_absent(key, partial(self._remove, key), None), keys))
@@ -66,8 +85,8 @@ class Objects:
         """Map work that makes a request for each item, in threads where requests are slow."""
         return in_threads(work, items) if self.location.is_remote else map(work, items)
 
-    def prune(self) -> None:
-        """Remove empty folders, where there are such things."""
+    def prune(self, keys: Iterable[str]) -> None:
+        """Remove the empty folders that held these keys, where there are such things."""
 
     def _unless_absent(self, key: str, work: Callable[[], Result], otherwise: Result) -> Result:
         def tolerant() -> Result:
@@ -87,7 +106,11 @@ class Objects:
     def _get(self, key: str) -> bytes:
         return bytes(self._fs_and_root[0].cat_file(self._path(key)))
 
-    def _put(self, key: str, content: bytes, durable: bool) -> None:
+    def _size(self, key: str) -> int:
+        size = self._fs_and_root[0].info(self._path(key))["size"]
+        return -1 if size is None else int(size)  # a web server need not say
+
+    def _put(self, key: str, content: bytes, batch: Batch | None) -> None:
         self._fs_and_root[0].pipe_file(self._path(key), content)
 
     def _remove(self, key: str) -> None:
@@ -116,13 +139,44 @@ class Files(Objects):
                 buffer = take(os.fstat(file.fileno()).st_size)
                 return buffer[: file.readinto(buffer)]
 
-        return self._unless_absent(key, read, None)
+        found = self._unless_absent(key, read, None)
+        if found is None:
+            self.refuse_broken_link(key)
+        return found
 
-    def prune(self) -> None:
-        for folder, _, files in os.walk(self.location.path, topdown=False):
-            if not files and folder != self.location.path:
-                with suppress(OSError):
-                    Path(folder).rmdir()
+    def size(self, key: str) -> int | None:
+        if (size := super().size(key)) is None:
+            self.refuse_broken_link(key)
+        return size
+
+    def refuse_broken_link(self, key: str) -> None:
+        """An object that a link leads to is lost, which is not the same as never written."""
+        for part in (key, *_folders_of([key])):
+            if (path := Path(self._path(part))).is_symlink() and not path.exists():
+                raise StoreError(f"{path}: it is a link to {path.readlink()}, which is not there")
+
+    def commit(self, batch: Batch) -> None:
+        self._sync(batch)
+        for key, temporary in batch:
+            self.location.attempt(key, partial(self._rename, temporary, key))
+
+    def sync_names(self, keys: Iterable[str]) -> None:
+        self.sync(_folders_of(keys))
+
+    def sync(self, keys: Iterable[str]) -> None:
+        """Wait until these files or folders are on stable storage."""
+        self._sync([(key, Path(self._path(key))) for key in keys])
+
+    def prune(self, keys: Iterable[str]) -> None:
+        for folder in sorted(_folders_of(keys) - {""}, reverse=True):
+            with suppress(OSError):
+                Path(self._path(folder)).rmdir()
+
+    def _sync(self, paths: Batch) -> None:
+        def sync(item: tuple[str, Path]) -> None:
+            self._unless_absent(item[0], partial(sync_path, item[1]), None)
+
+        list(in_threads(sync, paths, len(paths) // _SYNCS_PER_THREAD))
 
     def _path(self, key: str) -> str:
         return f"{self.location.path}/{key}" if key else self.location.path
@@ -130,21 +184,38 @@ class Files(Objects):
     def _get(self, key: str) -> bytes:
         return Path(self._path(key)).read_bytes()
 
-    def _put(self, key: str, content: bytes, durable: bool) -> None:
-        temporary = Path(f"{self._path(key)}.{secrets.token_hex(4)}{UNFINISHED}")
-        temporary.parent.mkdir(parents=True, exist_ok=True)
+    def _size(self, key: str) -> int:
+        return Path(self._path(key)).stat().st_size
+
+    def _temporary(self, key: str) -> Path:
+        Path(self._path(key)).parent.mkdir(parents=True, exist_ok=True)
+        return Path(f"{self._path(key)}.{secrets.token_hex(4)}{UNFINISHED}")
+
+    def _check_fence(self) -> None:
+        """Raise if this writer may no longer change the store."""
+
+    def _put(self, key: str, content: bytes, batch: Batch | None) -> None:
+        temporary = self._temporary(key)
         try:
             with temporary.open("wb") as file:
                 file.write(content)
-                if durable:
+                if batch is not None and sys.platform == "linux":
+                    # This starts the write-back, and does not wait for it.
                     file.flush()
-                    os.fsync(file.fileno())
-            temporary.replace(self._path(key))
-        except FileNotFoundError as error:
-            raise OSError(errno.EAGAIN, "it was removed as it was written") from error
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         except BaseException:
             temporary.unlink(missing_ok=True)
+            self._check_fence()
             raise
+        self._rename(temporary, key) if batch is None else batch.append((key, temporary))
+
+    def _rename(self, temporary: Path, key: str) -> None:
+        try:
+            temporary.replace(self._path(key))
+        except FileNotFoundError:
+            self._check_fence()
+            Path(self._path(key)).parent.mkdir(parents=True, exist_ok=True)
+            temporary.replace(self._path(key))
 
     def _remove(self, key: str) -> None:
         Path(self._path(key)).unlink()
@@ -156,6 +227,28 @@ class Files(Objects):
     def _listing(self, key: str) -> Iterator[tuple[str, Stat]]:
         path = Path(self._path(key))
         return _walk(path, key, is_linked=path.is_symlink())
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno == errno.EIO:  # never retried: the second sync of lost data succeeds
+            raise StoreError(f"{path}: the disk could not store it: {error.strerror}") from None
+        if error.errno != errno.EINVAL:  # some file systems have nothing to sync in a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _folders_of(keys: Iterable[str]) -> set[str]:
+    """Those on the way to each key, from the root, which is the empty one."""
+    found = set[str]()
+    for key in keys:
+        while key and (key := key.rpartition("/")[0]) not in found:
+            found.add(key)
+    return found
 
 
 def _walk(entry: Any, key: str, *, is_linked: bool) -> Iterator[tuple[str, Stat]]:
@@ -171,6 +264,10 @@ def _walk(entry: Any, key: str, *, is_linked: bool) -> Iterator[tuple[str, Stat]
 
 def objects_at(location: Location) -> Objects:
     return Objects(location) if location.is_remote else Files(location)
+
+
+def contents_size(location: Location) -> int:
+    return sum(x.size for x in objects_at(location).listing().values())
 
 
 def stat_from(info: dict[str, Any]) -> Stat:

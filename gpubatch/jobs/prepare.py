@@ -1,12 +1,15 @@
 """Checks a job against its data and plans it, before any cluster works on it."""
 
+import copy
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import gpubatch
+from gpubatch.arrays import Shape
 from gpubatch.cf.casting import stored_as
 from gpubatch.cf.contents import Contents, resolve_contents
 from gpubatch.cf.conventions import describing_variables
@@ -15,7 +18,6 @@ from gpubatch.cf.masking import with_fill_declared, with_marker
 from gpubatch.cf.roles import with_roles
 from gpubatch.cf.selection import select
 from gpubatch.cf.variable import Dataset
-from gpubatch.cluster.hardware import Resources
 from gpubatch.config.loading import dump_job, settings_of
 from gpubatch.config.schema import Job, Stored
 from gpubatch.config.values import SAMPLE_PREFIX
@@ -27,9 +29,11 @@ from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import check_apart, record_at
 from gpubatch.io.outputs.identity import Identity
 from gpubatch.io.outputs.names import with_storable_names
+from gpubatch.io.outputs.replacement import replacement_of
 from gpubatch.io.outputs.zarr_output import Header, OutputGroup
-from gpubatch.jobs.checks import check_some_on_grid, leaves_gaps, share_off_grid
+from gpubatch.jobs.checks import leaves_gaps
 from gpubatch.jobs.earlier_outputs import first_change
+from gpubatch.jobs.input_state import InputState
 from gpubatch.jobs.report.page import check_report_path
 from gpubatch.planning.blocks import count_blocks
 from gpubatch.planning.workload import Limits
@@ -37,15 +41,21 @@ from gpubatch.planning.workload import Limits
 MAX_STORED_OBJECTS = 10**8
 
 
+Cuts: TypeAlias = Mapping[str, tuple[Shape, Shape | None]]  # chunks and shards, by array
+
+
 class Prepared:
     """All that follows from a job and its data, whatever cluster runs it."""
 
     def __init__(self, job: Job, sources: JobInputs) -> None:
-        self.sources, self.contents = sources, (contents := read_contents(job, sources))
-        group, names = _lay_out(job, contents), [field.name for field in contents.fields]
+        self._job, self._sources = job, sources
+        self.contents = contents = read_contents(job, sources)
+        self.cuts: Cuts = {}  # those that an earlier output has settled
+        group, names = lay_out(job, contents, {}), [field.name for field in contents.fields]
         read = [x for field in contents.fields for x in field.variables]
         read += [*contents.copied, *(x for axis in contents.axes for x in axis.uses)]
-        inputs = sources.take_fingerprints({x.name for x in read}, output_location(job))
+        inputs = sources.take_fingerprints({x.name for x in read}, guarded_locations(job))
+        self.state = InputState(contents, sources.stamp, inputs)
         settings = settings_of(job)
         if any(len(field.steps) > 1 for field in contents.fields):
             settings["the order of axes"] = list(job.axes)
@@ -56,11 +66,43 @@ class Prepared:
             names,
             contents.conclusions,
             cache(partial(first_change, contents)),
+            cache(self.state.as_record),
         )
+
+    def chunked_as(self, record: Mapping[str, Any]) -> Self:
+        """With a recorded output's chunks, if it is this job's. Defaults change as inputs grow."""
+        ours, sharded = (
+            self.identity.layout,
+            self.identity.interpolated if self._job.output.shards else (),
+        )
+        cuts = {
+            name: (tuple(chunks), tuple(unit) if name in sharded else None)
+            for name, (_, _, chunks, unit) in record["layout"].items()
+            if name in ours
+            and len(chunks) == len(ours[name][2])
+            and [chunks, unit] != ours[name][2:]
+        }
+        if not cuts or self.identity.difference_from(record, strictly=False):
+            return self
+        alike = copy.copy(self)
+        alike.cuts = cuts
+        alike.identity = self.identity._replace(group=lay_out(self._job, self.contents, cuts))
+        return alike
+
+    def has_changed(self) -> bool:
+        """Whether any chunk that the job may read has been altered since it was prepared."""
+        stamps = self._sources.stamps_now()
+        return stamps is not None and self.state.differs_under(stamps)
 
 
 def output_location(job: Job) -> Location:
     return Location(job.output.path, job.output.storage_options)
+
+
+def guarded_locations(job: Job) -> list[Location]:
+    """Those that a run may change."""
+    output = output_location(job)
+    return [output] if output.is_remote else [output, replacement_of(output)]
 
 
 def input_locations(job: Job) -> list[Location]:
@@ -73,7 +115,8 @@ def input_locations(job: Job) -> list[Location]:
 
 def check_targets(job: Job, *, report: Path | None) -> None:
     output, inputs = output_location(job), input_locations(job)
-    check_apart(output, inputs)
+    for location in guarded_locations(job):
+        check_apart(location, inputs)
     record_at(objects_at(output))
     if report:
         check_report_path(report, [Path(x.path) for x in (output, *inputs) if not x.is_remote])
@@ -111,20 +154,20 @@ def output_attrs(job: Job, contents: Contents) -> dict[str, Any]:
     return {**contents.attrs, "gpubatch_version": gpubatch.__version__, "gpubatch_job": settings}
 
 
-def _lay_out(job: Job, contents: Contents) -> OutputGroup:
+def lay_out(job: Job, contents: Contents, cuts: Cuts) -> OutputGroup:
     group = OutputGroup(output_attrs(job, contents), job.output.zarr_format, job.output.compressor)
-    for plan in _plans_without_limits(job, contents):
+    for plan in _plans_without_limits(job, contents, cuts):
         for field in plan.fields:
             header = Header(field.name, field.dims, field.shape, field.encoding.stored, field.attrs)
             group.create(header, plan.chunks, plan.shards)
     for variable in contents.copied:
-        group.copy(variable)
+        group.copy(variable, cuts.get(variable.name, [None])[0])
     return group
 
 
-def _plans_without_limits(job: Job, contents: Contents) -> list[Plan]:
+def _plans_without_limits(job: Job, contents: Contents, cuts: Cuts) -> list[Plan]:
     """Their chunks and shards are those of any cluster's plans."""
-    plans = plan_fields(contents.fields, job.output, Limits(math.inf), 1)
+    plans = plan_fields(contents.fields, job.output, Limits(math.inf), 1, cuts=cuts)
     count = sum(len(x.fields) * count_blocks(x.field.shape, x.shards or x.chunks) for x in plans)
     if count > MAX_STORED_OBJECTS:
         raise JobRefusedError(
@@ -132,54 +175,3 @@ def _plans_without_limits(job: Job, contents: Contents) -> list[Plan]:
             f"{MAX_STORED_OBJECTS:,}. Check the positions, or set larger output.chunks or shards."
         )
     return plans
-
-
-def plan_job(job: Job, contents: Contents, resources: Resources) -> list[Plan]:
-    threads = resources.workers * resources.threads
-    plans = plan_fields(contents.fields, job.output, resources.limits, threads)
-    check_some_on_grid(plans[0].field, plans[0])
-    return plans
-
-
-def describe_variables(plans: list[Plan]) -> dict[str, Any]:
-    return {
-        field.name: {
-            "method": " then ".join(dict.fromkeys(x.operator.method.name for x in field.steps)),
-            "dtype": str(field.encoding.stored),
-            "dims": list(field.dims),
-            "shape": list(field.shape),
-            "chunks": list(plan.chunks),
-            "shards": plan.shards and list(plan.shards),
-            "slab": list(plan.slab),
-            "block": list(plan.block),
-            "blocks": plan.block_count,
-            "input_bytes": field.values.nbytes,
-            "output_bytes": math.prod(field.shape) * field.encoding.stored.itemsize,
-        }
-        for plan in plans
-        for field in plan.fields
-    }
-
-
-def describe_plan(job: Job, resources: Resources) -> dict[str, Any]:
-    """What `gpubatch plan` shows. It writes nothing."""
-    check_targets(job, report=None)
-    contents = read_contents(job, JobInputs())
-    _lay_out(job, contents)
-    plans = plan_job(job, contents, resources)
-    share, is_sampled = share_off_grid(plans[0])
-    return {
-        "device": resources.device,
-        "workers": resources.workers,
-        "threads": resources.threads,
-        "output": str(output_location(job)),
-        "variables": describe_variables(plans),
-        "left_out": contents.left_out,
-        "conclusions": list(map(str, contents.conclusions)),
-        "blocks": {"total": sum(plan.block_count for plan in plans)},
-        "memory": {
-            "limit": resources.memory,
-            "projected": resources.projected(max(x.memory for x in plans)),
-        },
-        "off_grid": {"share": share, "sampled": is_sampled},
-    }

@@ -1,5 +1,6 @@
 """Takes a job from its settings to a finished output and a summary."""
 
+import gc
 import glob
 import time
 from contextlib import ExitStack, suppress
@@ -10,54 +11,51 @@ from gpubatch.cluster.session import Observer, Session, open_cluster
 from gpubatch.config.schema import Job
 from gpubatch.errors import GpubatchError, JobFailedError
 from gpubatch.execution.admission import Needs
-from gpubatch.execution.remainder import remainder_of
 from gpubatch.execution.writing import Assignment
 from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.location import Location
-from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import lease_and_scratch_dir, local_base_path
 from gpubatch.io.outputs.lease import Lease
+from gpubatch.io.outputs.replacement import make_replacement, swap_in
 from gpubatch.io.outputs.store import OutputStore
 from gpubatch.jobs.checks import check_allowed
-from gpubatch.jobs.prepare import (
-    Prepared,
-    check_targets,
-    describe_variables,
-    input_locations,
-    output_location,
-    plan_job,
-)
+from gpubatch.jobs.existing_output import Destination, check_flags, open_destination
+from gpubatch.jobs.planning import describe_variables, plan_job, plan_work
+from gpubatch.jobs.prepare import Prepared, check_targets, input_locations, output_location
 from gpubatch.jobs.report.page import write_report
+from gpubatch.jobs.room import check_room
 from gpubatch.timing.job_stats import JobStats
 
 _FIGURES = ("workers", "all_workers", "bound_by", "stragglers", "refused_workers")
 _CAUSES = ("off_grid", "missing_input", "bad_column")
+_MOST_ROUNDS = 3  # of redoing what an input's changes during the run have touched
 
 
 def run_job(
-    job: Job, observer: Observer, *, overwrite: bool = False, report: Path | None = None
+    job: Job,
+    observer: Observer,
+    *,
+    overwrite: bool = False,
+    update: bool = False,
+    report: Path | None = None,
 ) -> dict[str, Any]:
     began, location = time.perf_counter(), output_location(job)
+    check_flags(overwrite=overwrite, update=update)
     check_targets(job, report=report)
     with lease_and_scratch_dir(location) as (lease, scratch_dir):
-        prepared = Prepared(job, JobInputs(None if lease.refusal else scratch_dir))
-        store = OutputStore(objects_at(location), prepared.identity, overwrite=overwrite)
-        if not store.was_finished:
-            lease.check()
-        store.inspect(observer.checking)
-        outcome = _as_found(store.summary) if store.summary else None
-        summary = {
-            "output": str(location),
-            **(outcome or _Run(job, prepared, store, lease).complete(scratch_dir, observer)),
-            "already_finished": outcome is not None,
-            "left_out": prepared.contents.left_out,
-            "conclusions": _conclusions(prepared, store),
-            "missing": _count_missing(prepared, store),
-            "seconds": time.perf_counter() - began,
-        }
-        if report:
-            write_report(report, job, prepared.contents, summary)
-    return summary
+        for _ in range(_MOST_ROUNDS):
+            run = _Run(job, lease, scratch_dir, observer)
+            if summary := run.finish(overwrite=overwrite, update=update):
+                summary |= {"seconds": time.perf_counter() - began}
+                if report:
+                    write_report(report, job, run.prepared.contents, summary)
+                return summary
+            del run
+            gc.collect()  # HDF5 would show a file as it was, for as long as it is open
+    raise JobFailedError(
+        "what the job reads changed during the run, and again each time that it was redone. "
+        "Finished chunks are kept. Run the job when nothing writes to that part of its input."
+    )
 
 
 def _as_found(earlier: dict[str, Any]) -> dict[str, Any]:
@@ -85,38 +83,81 @@ def _count_missing(prepared: Prepared, store: OutputStore) -> dict[str, dict[str
 
 
 class _Run:
-    """Computes what an output lacks."""
+    """Computes what an output lacks, from its inputs as they are now."""
 
-    def __init__(self, job: Job, prepared: Prepared, store: OutputStore, lease: Lease) -> None:
-        self._job, self._prepared, self._store, self._lease = job, prepared, store, lease
-        self._earlier = set(store.done)
+    prepared: Prepared
+    _store: OutputStore
+    _is_replacement: bool
 
-    def complete(self, scratch_dir: Path, observer: Observer) -> dict[str, Any]:
+    def __init__(self, job: Job, lease: Lease, scratch_dir: Path, observer: Observer) -> None:
+        self._job, self._lease, self._scratch_dir = job, lease, scratch_dir
+        self._observer, self._output = observer, output_location(job)
+
+    def finish(self, *, overwrite: bool, update: bool) -> dict[str, Any] | None:
+        """The summary, or None if what it read has changed meanwhile."""
+        lease = self._lease
+        found: Destination = open_destination(
+            Prepared(self._job, JobInputs(None if lease.refusal else self._scratch_dir)),
+            self._output,
+            overwrite=overwrite,
+            update=update,
+            reach=lease.guarding,
+        )
+        self.prepared, self._store, self._is_replacement = prepared, store, is_replacement = found
+        if is_replacement or not store.was_finished:
+            lease.check()
+        store.inspect(self._observer.checking)
+        reused = self._count_done()
+        if store.summary and update and not lease.refusal:
+            store.migrate()
+        if not (outcome := _as_found(store.summary) if store.summary else self._complete()):
+            return None
+        if is_replacement:
+            swap_in(self._output, lease, self._scratch_dir)
+        total = self._count_done()
+        return {
+            "output": str(self._output),
+            **outcome,
+            "chunks": {"total": total, "computed": total - reused, "reused": reused},
+            "already_finished": bool(store.summary) and not is_replacement,
+            "updated": store.is_update,
+            "left_out": prepared.contents.left_out,
+            "conclusions": _conclusions(prepared, store),
+            "missing": _count_missing(prepared, store),
+        }
+
+    def _count_done(self) -> int:
+        names = set(self.prepared.identity.interpolated)
+        return sum(key.partition("/")[0] in names for key in self._store.done)
+
+    def _complete(self) -> dict[str, Any] | None:
         self._lease.check()
         try:
             with ExitStack() as cluster:
-                outcome, figures = self._compute(cluster, scratch_dir, observer)
-            self._check_inputs()
+                outcome, figures = self._compute(cluster)
             self._lease.check(anew=True)
+            if self.prepared.has_changed():
+                self._store.suspend()
+                return None
             self._store.publish(outcome)
         except BaseException as error:
             self._suspend(error)
             raise
         return outcome | {key: figures[key] for key in _FIGURES}
 
-    def _compute(
-        self, cluster: ExitStack, scratch_dir: Path, observer: Observer
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        job, store, arrays = self._job, self._store, self._prepared.identity.group.arrays
-        beside = local_base_path(store.objects.location)
-        backend = open_cluster(job, cluster, beside, observer)
-        plans = plan_job(job, self._prepared.contents, backend.resources)
+    def _compute(self, cluster: ExitStack) -> tuple[dict[str, Any], dict[str, Any]]:
+        job, store, arrays = self._job, self._store, self.prepared.identity.group.arrays
+        beside, scratch_dir = local_base_path(self._output), self._scratch_dir
+        backend = open_cluster(job, cluster, beside, self._observer)
+        plans = plan_job(job, self.prepared.contents, backend.resources, self.prepared.cuts)
         for plan in plans:
             check_allowed(plan)
-        left, reused = remainder_of(plans, arrays, store.done)
-        work = [
+        work = plan_work(job, plans, backend.resources, arrays, store.done, scratch_dir)
+        target = store.objects.location
+        check_room(plans, arrays, target, work.staged_bytes, is_replacement=self._is_replacement)
+        assignments = [
             (Assignment(plan, [arrays[x.name] for x in plan.fields], store.objects), flags)
-            for plan, flags in left
+            for plan, flags in work.plans
         ]
 
         seen = [
@@ -125,39 +166,41 @@ class _Run:
         ]
         needs = Needs(
             [x.path for x in seen if not x.is_remote and not glob.has_magic(x.path)],
-            [] if store.objects.location.is_remote else [str(beside)],
+            [str(beside)] * (not self._output.is_remote) + [str(scratch_dir)] * bool(work.staged),
         )
-        session = Session(backend, backend.connect(scratch_dir, needs), observer)
-        figures = session.compute(beside.name, work, needs, self._begin, self._keep)
+        session = Session(backend, backend.connect(scratch_dir, needs), self._observer)
+        figures = session.compute(
+            beside.name, assignments, work.staged, needs, self._begin, self._keep
+        )
 
         used = {times["device"].partition(":")[0] for times in figures["workers"].values()}
-        computed = figures["progress"]["total"]
+        computed, reused = figures["progress"]["total"], work.reused
         return {
             "device": " and ".join(sorted(used)) or backend.resources.device,
-            "variables": describe_variables(plans),
+            "variables": describe_variables(work.whole),
             "blocks": {"total": computed + reused, "computed": computed, "reused": reused},
         }, figures
 
     def _begin(self) -> None:
         self._lease.check(anew=True)
+        if self._is_replacement:
+            make_replacement(self._output, self._lease, self._scratch_dir)
         self._store.begin()
 
     def _keep(self, entries: dict[str, Any]) -> None:
         self._lease.check()
         self._store.add(entries)
 
-    def _check_inputs(self) -> None:
-        if path := self._prepared.sources.changed():
-            self._lease.check(anew=True)
-            self._store.distrust(keeping=self._earlier)
-            raise JobFailedError(
-                f"the input {path} changed during the run, so what the run computed is "
-                "discarded. Run the job when nothing writes to its input."
-            )
-
     def _suspend(self, error: BaseException) -> None:
+        target = self._store.objects.location
         with suppress(GpubatchError):
             if self._store.has_begun:
                 self._lease.check()
                 if kept := self._store.suspend():
-                    error.add_note(f"Finished chunks kept: {kept:,}. Run the job again to resume.")
+                    where = f", in {target}" * self._is_replacement
+                    error.add_note(
+                        f"Finished chunks kept: {kept:,}{where}. Run the job again to resume."
+                    )
+        if self._is_replacement:
+            with suppress(OSError):
+                Path(target.path).rmdir()

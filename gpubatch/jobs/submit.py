@@ -20,18 +20,23 @@ from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import local_base_path, scratch_dir_of
 from gpubatch.io.outputs.lease import refuse_if_leased
-from gpubatch.io.outputs.store import OutputStore
-from gpubatch.jobs.prepare import Prepared, check_targets, output_location, plan_job
+from gpubatch.jobs.existing_output import check_flags, open_destination
+from gpubatch.jobs.planning import plan_job
+from gpubatch.jobs.prepare import Prepared, check_targets, output_location
+from gpubatch.jobs.room import check_room
 
 _PORTS = range(20000, 30000)
 
 
-def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool) -> dict[str, Any]:
+def submit_job(
+    job: Job, *, overwrite: bool, update: bool, report: Path | None, dry_run: bool
+) -> dict[str, Any]:
     """Queue a job's driver. A dry run gives the scripts, and reads and writes nothing."""
     if job.cluster.kind not in QUEUES:
         raise JobRefusedError(
             f"submit needs a queue: set cluster.kind to one of {', '.join(QUEUES)}, or use `run`"
         )
+    check_flags(overwrite=overwrite, update=update)
     resources, output = queue_resources(job.cluster), local_base_path(output_location(job))
     host, _, port = job.cluster.dashboard.rpartition(":")
     if port == "0" or "dashboard" not in job.cluster.model_fields_set:
@@ -46,7 +51,7 @@ def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool)
     # The job file may be edited while the job waits. Its copy may hold credentials, so it is
     # kept out of the logs, and the driver removes it.
     snapshot = output.with_name(f".{output.name}.{log.stem}.yaml")
-    arguments = ["--overwrite"] * overwrite
+    arguments = ["--overwrite"] * overwrite + ["--update"] * update
     arguments += ["--report", str(report.absolute())] if report else []
     script = driver_script(job.cluster, log, snapshot, arguments, tunnel)
     if dry_run:
@@ -58,10 +63,13 @@ def submit_job(job: Job, *, overwrite: bool, report: Path | None, dry_run: bool)
 
     queue = Queue(job.cluster.kind)
     check_targets(job, report=report)
-    refuse_if_leased(objects := objects_at(output_location(job)))
-    prepared = Prepared(job, JobInputs())
-    OutputStore(objects, prepared.identity, overwrite=overwrite)
-    plan_job(job, prepared.contents, resources)
+    refuse_if_leased(objects_at(location := output_location(job)))
+    prepared, store, is_replacement = open_destination(
+        Prepared(job, JobInputs()), location, overwrite=overwrite, update=update
+    )
+    plans = plan_job(job, prepared.contents, resources, prepared.cuts)
+    arrays = prepared.identity.group.arrays
+    check_room(plans, arrays, store.objects.location, 0, is_replacement=is_replacement)
     logs.mkdir(parents=True, exist_ok=True)
     snapshot.touch(0o600)
     snapshot.write_text(dump_job(job, shown=False), encoding="utf-8")

@@ -14,12 +14,14 @@ from gpubatch.io.location import Location
 from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import contents_of, record_at
 from gpubatch.io.outputs.record import faults
+from gpubatch.jobs.existing_output import compare
 from gpubatch.jobs.prepare import Prepared, output_location
 from gpubatch.jobs.recompute import recompute_sample
 
 _MOST_NAMED = 20
 _REPAIR = "`gpubatch run` repairs the output."
 _ONLY_EDITED = "Its chunks are intact, and the sampled values are right."
+_UPDATE = "`gpubatch run --update` brings the output up to date."
 _REDO = "`gpubatch run --overwrite` computes the output anew."
 
 
@@ -40,6 +42,10 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
         return verdict([f"it {state}"], "`gpubatch run` computes what it lacks.")
     if difference := prepared.identity.difference_from(record.job, strictly=False):
         return verdict([f"it is {difference}"], _REDO)
+    # The arrays above are Zarr's own, which cannot say where the input has changed.
+    changed = prepared.identity.changed_input(record.job)
+    if changed and (found := compare(Prepared(job, JobInputs()), record)).difference:
+        return verdict([f"it is {found.difference}"], _UPDATE if found.can_update else _REDO)
 
     record.load()
     listing, result["objects"] = contents_of(objects), len(record.entries) + len(record.documents)
@@ -67,6 +73,8 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
             raise JobFailedError(f"could not recompute '{field.name}': {cause}") from None
         result["values"] += compared
         problems += differences
-    if problems and (difference := prepared.identity.difference_from(record.job)):
+    if problems and (
+        difference := prepared.chunked_as(record.job).identity.difference_from(record.job)
+    ):
         problems.insert(0, f"it is {difference}")
     return verdict(problems + edits, _REDO if problems else _ONLY_EDITED)

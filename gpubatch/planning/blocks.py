@@ -96,10 +96,13 @@ def choose_block(work: Workload, slab: Shape, threads: int) -> Shape:
     )
 
 
-def choose_window(work: Workload, slab: Shape, limits: Limits) -> int | None:
+def choose_window(
+    work: Workload, slab: Shape, limits: Limits, *, is_greedy: bool = False
+) -> int | None:
     """How many bytes of values a slab may hold at once; None if the least is too much."""
     members = work.members(slab)
     most = max(_WINDOW_SLACK * work.window_bytes(slab), MAX_CHUNK_INPUT_BYTES)
+    most = members * work.member_bytes if is_greedy else most
     sizes = range(members * work.stencil_bytes, min(most, members * work.member_bytes) + 1)
     fitting = bisect.bisect(sizes, False, key=lambda size: not work.fits(slab, size, limits))
     return sizes[fitting - 1] if fitting else None
@@ -122,6 +125,12 @@ def block_region(shape: Shape, block: Shape, index: Shape) -> Region:
         slice(at * step, min(size, (at + 1) * step))
         for size, step, at in zip(shape, block, index, strict=True)
     )
+
+
+def doublings(piece: Shape, whole: Shape) -> list[Shape]:
+    """Each piece that is twice as long along one dimension."""
+    pairs = enumerate(zip(piece, whole, strict=True))
+    return [_resized(piece, dim, min(size, 2 * n)) for dim, (n, size) in pairs if n < size]
 
 
 def _resized(piece: Shape, dim: int, size: int) -> Shape:

@@ -249,7 +249,7 @@ def test_a_torn_page_of_the_record_costs_only_work(disk):
 
 def test_a_record_of_a_later_format_is_left_alone(disk):
     disk.run()
-    disk.output.put("t/.gpubatch/job.json", b'{"format": 2}')
+    disk.output.put("t/.gpubatch/job.json", b'{"format": 3}')
     with pytest.raises(JobRefusedError, match="later version"):
         disk.run(overwrite=True)
 

@@ -11,7 +11,7 @@ from gpubatch.cf.joining import join
 from gpubatch.cf.masking import with_masks
 from gpubatch.cf.variable import LONE_ARRAY, Dataset
 from gpubatch.config.values import public
-from gpubatch.errors import JobRefusedError
+from gpubatch.errors import JobRefusedError, StoreError
 from gpubatch.io import retries
 from gpubatch.io.location import Location
 from gpubatch.io.objects import Stat, in_threads, objects_at, stat_from
@@ -29,6 +29,11 @@ class Format(NamedTuple):
     # to a group, it gives a Dataset for each file.
     opener: str
     listing: Callable[[Location, Iterable[str]], dict[str, Stat]]  # what holds these variables
+
+    @property
+    def is_files(self) -> bool:
+        """Whether its listing has whole paths, and not keys within one store."""
+        return self.listing is _list_files
 
 
 def _is_npy(location: Location) -> bool:
@@ -76,6 +81,8 @@ def open_dataset(location: Location, key: str, group: str = "", mask: str = "all
         return join({path: with_masks(x, mask) for path, x in files.items()})
     except UnknownGroupError as error:
         raise JobRefusedError(f"input.group: {error}") from None
+    except StoreError as error:
+        raise JobRefusedError(f"{key}: cannot open {error}") from None
     except FileNotFoundError:
         raise JobRefusedError(f"{key}: {location} does not exist, or holds no data set") from None
     except Exception as error:  # each file system and format has its own

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from zarr.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
+from gpubatch.arrays.versions import ABSENT, Stamps, number_of
 from gpubatch.cf.conventions import describing_variables
 from gpubatch.cf.variable import Dataset
 from gpubatch.config.schema import Input, Stored
@@ -33,7 +33,7 @@ class JobInputs:
         self._opened: list[tuple[Location, Dataset]] = []
         self._group, self._mask = "", "all"  # of the first input, which is the job's own
         self._used: Collection[str] = ()
-        self._seen: dict[str, Any] = {}
+        self._stamps: dict[str, int] = {}  # of stored objects, by path
 
     def open(self, stored: Input | Stored, key: str) -> Dataset:
         location = Location(stored.path, stored.storage_options)
@@ -51,7 +51,9 @@ class JobInputs:
         self._opened.append((location, dataset))
         return dataset
 
-    def take_fingerprints(self, used: Collection[str], output: Location) -> dict[str, str | None]:
+    def take_fingerprints(
+        self, used: Collection[str], outputs: list[Location]
+    ) -> dict[str, str | None]:
         """Fingerprint the `used` variables and what describes them: listing the rest is slow.
 
         The listing also shows any link from an input into the output, which is refused.
@@ -62,23 +64,27 @@ class JobInputs:
                 found[location.path] = "generated"
                 continue
             listing = self._listing(location, dataset)
-            self._seen[str(location)] = _hashes(listing)
+            self._stamps |= _stamps(location, listing)
             links = {Path(x.target).parent: x.target for x in listing.values() if x.target}
-            check_apart(output, (Location(target, {}) for target in links.values()))
+            for output in outputs:
+                check_apart(output, (Location(target, {}) for target in links.values()))
             for name in self._names(dataset) if listing else ():
                 if isinstance(data := dataset.variables[name].data, ChunkedArray):
                     data.expect(listing)
             found[str(location)] = fingerprint(listing, {**dataset.attrs, **_inherited(dataset)})
         return found
 
-    def changed(self) -> str | None:
-        """Name an input with a new or altered object. A removed one was read in time, or failed."""
+    def stamp(self, path: str) -> int:
+        """The version that a stored object had when the fingerprints were taken."""
+        return self._stamps.get(path, ABSENT)
+
+    def stamps_now(self) -> Stamps | None:
+        """The versions now, if any is new. A removed object was read in time, or failed the run."""
+        now = dict(self._stamps)
         for location, dataset in self._opened:
-            if len(seen := self._seen.get(str(location), ())):
-                now = _hashes(self._listing(location, dataset))
-                if not np.isin(now, seen).all():
-                    return str(location)
-        return None
+            if not location.path.startswith(SAMPLE_PREFIX):
+                now |= _stamps(location, self._listing(location, dataset))
+        return None if now == self._stamps else lambda path: now.get(path, ABSENT)
 
     def _names(self, dataset: Dataset) -> set[str]:
         return dataset.variables.keys() & {*self._used, *describing_variables(dataset)}
@@ -124,6 +130,6 @@ def _content(array: Any) -> bytes:
     )
 
 
-def _hashes(listing: dict[str, Stat]) -> Any:
-    """Hash each object to eight bytes, since an archive has millions."""
-    return np.array([hash((key, x.size, x.version)) for key, x in listing.items()], np.int64)
+def _stamps(location: Location, listing: dict[str, Stat]) -> dict[str, int]:
+    root = "" if format_of(location).is_files else f"{location}/"
+    return {root + key: number_of(key, x.size, x.version) for key, x in listing.items()}

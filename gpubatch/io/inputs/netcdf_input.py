@@ -4,28 +4,36 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import netCDF4
 import numpy as np
 import xarray as xr
 from fsspec.core import OpenFile
-from xarray.backends import H5NetCDFStore, NetCDF4DataStore, ScipyDataStore
+from xarray.backends import CachingFileManager, H5NetCDFStore, NetCDF4DataStore, ScipyDataStore
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from gpubatch.arrays import Array, Region
 from gpubatch.arrays.regions import contiguous_chunks, regular_edges
 from gpubatch.arrays.source import Source
-from gpubatch.cf.groups import descend
+from gpubatch.arrays.versions import Stamps
+from gpubatch.cf.groups import UnknownGroupError, descend
 from gpubatch.cf.masking import netcdf_default_fill
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.values import public
+from gpubatch.errors import StoreError
+from gpubatch.io.inputs.netcdf_classic import promised_size
 from gpubatch.io.location import Location
+from gpubatch.io.retries import is_transient
 
+_HEADER_BYTES = 2**16  # asked for at a time
 _AS_STORED = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
 )
 
 
 class NetcdfArray(Source):
-    def __init__(self, variable: xr.Variable, location: Location) -> None:
-        self._variable, self._location = variable, location
+    def __init__(self, variable: xr.Variable, location: Location, path: str) -> None:
+        """`path` is its file's in the input's listing."""
+        self._variable, self._location, self._path = variable, location, path
         self.shape, self.dtype = variable.shape, variable.dtype
         stored = variable.encoding.get("chunksizes")
         chunks = stored or contiguous_chunks(self.shape, self.dtype.itemsize)
@@ -34,17 +42,35 @@ class NetcdfArray(Source):
     def __getitem__(self, region: Region) -> Array:
         return self._location.attempt("", lambda: self._variable[region].values)
 
+    def versions(self, stamps: Stamps) -> Array:
+        return np.full(self.grid, stamps(self._path), np.uint64)
+
 
 def open_netcdf(location: Location, group: list[str]) -> dict[str, Dataset]:
     if not (paths := location.files()):
         raise FileNotFoundError
-    if location.is_remote:
-        files = {public(x): OpenFile(location.filesystem()[0], x) for x in paths}
-        return {name: descend(partial(_open_one, x, location), group) for name, x in files.items()}
-    return {x: descend(partial(_open_one, x, Location(x, {})), group) for x in paths}
+    filesystem, opened = location.filesystem()[0], {}
+    for path in paths:
+        file = OpenFile(filesystem, path) if location.is_remote else path
+        own = location if location.is_remote else Location(path, {})
+        try:
+            _check_length(filesystem, path)
+            opened[public(path)] = descend(partial(_open_one, file, own), group)
+        except (OSError, ValueError, LookupError) as error:
+            if not location.is_glob or is_transient(error) or isinstance(error, UnknownGroupError):
+                raise
+            raise StoreError(f"{public(path)}: {location.describe(error)}") from None
+    return opened
+
+
+def _check_length(filesystem: Any, path: str) -> None:
+    with filesystem.open(path, block_size=_HEADER_BYTES) as file:
+        if (promised := promised_size(file)) and (size := file.seek(0, 2)) < promised:
+            raise ValueError(f"it is truncated: it has {size:,} of its {promised:,} bytes")
 
 
 def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dataset:
+    path = file if isinstance(file, str) else public(file.path)
     store = _store_of(file, "/".join(group) or None)
     # xarray's Dataset tells neither the groups nor which variables are ragged.
     held = getattr(store, "ds", None)
@@ -55,7 +81,7 @@ def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dat
         str(name): Variable(
             str(name),
             tuple(map(str, x.dims)),
-            _text(x.values) if x.dtype.kind in "OSU" else NetcdfArray(x, location),
+            _text(x.values) if x.dtype.kind in "OSU" else NetcdfArray(x, location, path),
             _plain(x.attrs),
             default_fill=netcdf_default_fill(x.dtype, x.attrs),
         )
@@ -68,13 +94,27 @@ def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dat
 
 def _store_of(file: str | OpenFile, group: str | None) -> Any:
     if isinstance(file, str):
-        return NetCDF4DataStore.open(file, group=group)  # type: ignore[no-untyped-call]
+        manager = CachingFileManager(
+            _open_uncached, file, group, mode="r", lock=NETCDF4_PYTHON_LOCK
+        )
+        return NetCDF4DataStore(manager, group, "r")  # type: ignore[no-untyped-call]
     stream = file.open()
     is_classic = stream.read(3) == b"CDF"
     stream.seek(0)
     if is_classic:
         return ScipyDataStore(stream)
-    return H5NetCDFStore.open(stream, group=group, phony_dims="access")
+    return H5NetCDFStore.open(
+        stream, group=group, phony_dims="access", driver_kwds={"rdcc_nbytes": 0}
+    )
+
+
+def _open_uncached(path: str, group: str | None, mode: Any) -> Any:
+    """By default the library keeps 64 MiB of decoded chunks for each variable of each open file."""
+    root = netCDF4.Dataset(path, mode)
+    if root.data_model.startswith("NETCDF4"):
+        for variable in (root[group] if group else root).variables.values():
+            variable.set_var_chunk_cache(size=0)
+    return root
 
 
 def _is_ragged(variable: Any) -> bool:

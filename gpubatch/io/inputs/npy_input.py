@@ -8,10 +8,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gpubatch.arrays import Array, Region
-from gpubatch.arrays.regions import contiguous_chunks, pieces, regular_edges, within
+from gpubatch.arrays.regions import cell, contiguous_chunks, pieces, regular_edges, shape_of, within
 from gpubatch.arrays.source import Scratch, Source
+from gpubatch.arrays.versions import Stamps
 from gpubatch.cf.groups import descend
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
+from gpubatch.config.values import public
 from gpubatch.io.location import Location
 
 
@@ -38,11 +40,14 @@ class NpyArray(Source):
         chunks = contiguous_chunks(self.shape[::step], self.dtype.itemsize)[::step]
         self.edges = regular_edges(self.shape, chunks)
 
+    def versions(self, stamps: Stamps) -> Array:
+        filesystem_path = public(self._location.filesystem()[1])
+        return np.full(self.grid, stamps(filesystem_path), np.uint64)
+
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
         (filesystem, path), itemsize = self._location.filesystem(), self.dtype.itemsize
         for index, piece in pieces(region, self.edges):
-            bounds = [x[k : k + 2].tolist() for x, k in zip(self.edges, index, strict=True)]
-            slab, shape = tuple(slice(*x) for x in bounds), [high - low for low, high in bounds]
+            shape = shape_of(slab := cell(self.edges, index))
             first = np.ravel_multi_index([x.start for x in slab], self.shape, order=self._order)
             start = self._start + itemsize * int(first)
             end = start + itemsize * math.prod(shape)

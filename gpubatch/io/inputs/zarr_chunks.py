@@ -2,7 +2,7 @@
 
 import errno
 import struct
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numcodecs
@@ -12,6 +12,7 @@ from zarr.buffer.cpu import NDBuffer
 from gpubatch.arrays import Array, DType, Region, Shape
 from gpubatch.arrays.regions import pieces, regular_edges, within
 from gpubatch.arrays.source import Scratch, Source, fresh
+from gpubatch.arrays.versions import Stamps, mixed
 from gpubatch.io.objects import Files, Objects
 
 _V3_COMPRESSORS = {"blosc": numcodecs.Blosc, "zstd": numcodecs.Zstd, "gzip": numcodecs.GZip}
@@ -39,9 +40,20 @@ class ChunkedArray(Source):
 
     def expect(self, keys: Container[str]) -> None:
         """Make it an error, and no longer a chunk of fill, if one of these objects goes missing."""
+        self._present = self._by_object(keys.__contains__, np.bool_)
+
+    def versions(self, stamps: Stamps) -> Array:
+        root = self._objects.location
+        found = self._by_object(lambda key: stamps(f"{root}/{key}"), np.uint64)
+        sizes = zip(self.grid, self.chunks, self._unit, strict=True)
+        found = found[np.ix_(*(np.arange(n) * chunk // unit for n, chunk, unit in sizes))]
+        stored_as = self.array.metadata.to_dict() | {"shape": None, "attributes": None}
+        return mixed(found, stored_as)
+
+    def _by_object(self, about: Callable[[str], Any], dtype: Any) -> Array:
         grid = [len(along) - 1 for along in self._edges]
-        found = np.fromiter((self._key(index) in keys for index in np.ndindex(*grid)), np.bool_)
-        self._present = found.reshape(grid)
+        found = np.fromiter((about(self._key(index)) for index in np.ndindex(*grid)), dtype)
+        return found.reshape(grid)
 
     def _key(self, index: Shape) -> str:
         return f"{self.array.path}/{self.array.metadata.encode_chunk_key(index)}".lstrip("/")
@@ -66,8 +78,13 @@ class ChunkedArray(Source):
             self.array.get_basic_selection(piece, out=NDBuffer.from_numpy_array(out))
         else:
             out[...] = self.array[piece]
-        if self._present is not None and self._present[index] and not self._objects.exists(key):
-            raise _gone()
+        # Zarr reads a shard that is lost or empty as fill.
+        was_there = self._present is not None and self._present[index]
+        if was_there or isinstance(self._objects, Files):
+            if (size := self._objects.size(key)) == 0:
+                raise ValueError("it is truncated: it has 0 bytes")
+            if size is None and was_there:
+                raise _gone()
 
     def _read_plain(
         self, key: str, index: Shape, piece: Region, out: Array, scratch: Scratch

@@ -13,15 +13,24 @@ from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.fill_values import decode_fill
 from gpubatch.io.inputs.zarr_chunks import ChunkedArray
 from gpubatch.io.location import Location
-from gpubatch.io.objects import Objects, objects_at
+from gpubatch.io.objects import Files, Objects, objects_at
 
 V2_DIMS = "_ARRAY_DIMENSIONS"
 
 
 def open_zarr(location: Location, group: list[str]) -> dict[str, Dataset]:
     store, objects = location.store(read_only=True), objects_at(location)
+    if isinstance(objects, Files):
+        _refuse_broken_links(Files(Location("/".join([location.path, *group]), {})))
     dataset = descend(partial(open_store, store, objects), group)
     return {location.path: with_parents(dataset, _parents_of(location, dataset))}
+
+
+def _refuse_broken_links(group: Files) -> None:
+    """Zarr would pass over an array whose folder or metadata is lost."""
+    for name in (x for x in group.children() if not x.startswith(".")):
+        for document in ("zarr.json", ".zarray", ".zattrs"):
+            group.refuse_broken_link(f"{name}/{document}")
 
 
 def _parents_of(location: Location, dataset: Dataset) -> Iterator[Dataset]:

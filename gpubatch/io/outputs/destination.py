@@ -1,5 +1,6 @@
 """Guards the output's path: nothing that gpubatch did not write is ever changed."""
 
+import glob
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -48,8 +49,11 @@ def record_at(objects: Objects) -> Record | None:
 
 
 def contents_of(objects: Objects) -> dict[str, Stat]:
-    listing = objects.listing().items()
-    return {key: x for key, x in listing if not _NOT_CONTENT.fullmatch(key.rpartition("/")[2])}
+    return {
+        key: x
+        for key, x in objects.listing().items()
+        if not (key.startswith(LEASE) or _NOT_CONTENT.fullmatch(key.rpartition("/")[2]))
+    }
 
 
 def check_only_ours(objects: Objects, record: Record, listing: Mapping[str, Stat]) -> None:
@@ -98,9 +102,12 @@ def lease_and_scratch_dir(location: Location) -> Iterator[tuple[Lease, Path]]:
     """Hold a lease on the output, and a scratch directory for the run, until it ends."""
     beside = local_base_path(location)
     made = [folder for folder in (beside, *beside.parents) if not folder.exists()]
+    # A run that is killed as it replaces an output leaves no lease to name its folder.
+    earlier = glob.glob(glob.escape(str(scratch_dir_of(location, ""))) + "[0-9a-f]" * 8)  # noqa: PTH207
+    tokens = [] if location.is_remote else [path[-8:] for path in earlier]
     try:
         with leasing(objects_at(location)) as lease:
-            for token in lease.taken_from:
+            for token in () if lease.refusal else {*tokens, *lease.taken_from}:
                 shutil.rmtree(scratch_dir_of(location, token), ignore_errors=True)
             scratch_dir = scratch_dir_of(location, lease.token)
             try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from gpubatch.io.outputs.zarr_output import OutputGroup
 ARITHMETIC = 4
 # This one has the same kernels, but lacks the rules that conclusions name.
 _BEFORE_CONCLUSIONS = 3
+_DECODING = ("units", "calendar", "scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
 class Identity(NamedTuple):
@@ -22,46 +24,93 @@ class Identity(NamedTuple):
     interpolated: Sequence[str]
     conclusions: Sequence[Conclusion]
     first_change: Callable[[], str | None]  # in this job's result, since before conclusions
+    sources: Callable[[], dict[str, Any]]  # the state of each part of the inputs
+
+    @property
+    def layout(self) -> dict[str, list[Any]]:
+        return {
+            name: [str(x.dtype), list(x.shape), list(x.chunks), list(x.unit)]
+            for name, x in self.group.arrays.items()
+        }
 
     def as_record(self) -> dict[str, Any]:
-        arrays = self.group.arrays
-        layout = {name: [str(x.dtype), x.shape, x.chunks, x.unit] for name, x in arrays.items()}
         record = {
             "interpolated": self.interpolated,
-            "copied": [name for name in arrays if name not in self.interpolated],
+            "copied": [name for name in self.group.arrays if name not in self.interpolated],
             "settings": self.settings,
             "inputs": self.inputs,
             "arithmetic": ARITHMETIC,
-            "conclusions": sorted(f"{x.subject}: {x.rule}" for x in self.conclusions),
-            "layout": layout,
+            "conclusions": self._rules,
+            "layout": self.layout,
+            "decoding": self._decoding,
+            "sources": self.sources(),
         }
         return dict(json.loads(json.dumps(record)))
 
     def difference_from(self, theirs: Mapping[str, Any], *, strictly: bool = True) -> str | None:
-        """What a recorded job is, in words, if it is not this one.
+        """What a recorded job is, in words, if it is not this one, whatever its inputs held.
 
         Two that are the same, but not `strictly`, give the same values but must not share chunks.
         """
-        ours = self.as_record()
-        if keys := list(_differing(ours["settings"], theirs["settings"])):
+        if keys := list(_differing(json.loads(json.dumps(self.settings)), theirs["settings"])):
             return f"the output of another job, which differs in {', '.join(keys)}"
-        for path, fingerprint in ours["inputs"].items():
-            if fingerprint is None and strictly:
-                return f"an output of this job, but {path} cannot show whether it has changed since"
-            if fingerprint not in (None, theirs["inputs"].get(path)):
-                return f"an output of this job, but the input {path} has changed since"
         if not strictly:
             return None
+        for path in (path for path, fingerprint in self.inputs.items() if fingerprint is None):
+            return f"an output of this job, but {path} cannot show whether it has changed since"
         if theirs["arithmetic"] == _BEFORE_CONCLUSIONS:
             if change := self.first_change():
                 return f"an output from an earlier version of gpubatch, and now {change}"
-        elif ours["arithmetic"] != theirs["arithmetic"]:
+        elif theirs["arithmetic"] != ARITHMETIC:
             return "an output from a version of gpubatch whose arithmetic differs"
-        elif odd := set(ours["conclusions"]) ^ set(theirs["conclusions"]):
+        elif self.changed_input(theirs):
+            return None  # and so may its conclusions and its arrays have
+        elif odd := set(self._rules) ^ set(theirs["conclusions"]):
             return f"the output of another job, which differs in how it takes {min(odd)}"
-        if ours["layout"] != theirs["layout"]:
+        if self.layout != theirs["layout"] and not self.changed_input(theirs):
             return "an output of this job that has other arrays or chunks than it would now get"
         return None
+
+    def shrunk_from(self, theirs: Mapping[str, Any]) -> str | None:
+        """What this job's output lacks of a recorded one, in words."""
+        ours = self.layout
+        for name, (_, shape, *_) in theirs["layout"].items():
+            if name not in ours:
+                return f"remove '{name}'"
+            if len(now := ours[name][1]) != len(shape) or any(map(operator.lt, now, shape)):
+                return f"shrink '{name}' from {tuple(shape)} to {tuple(now)}"
+        return None
+
+    def is_laid_out_as(self, theirs: Mapping[str, Any]) -> bool:
+        """Whether its chunks can stand under a recorded output's metadata."""
+        ours = self.layout
+        return (
+            self.interpolated[0] == theirs["interpolated"][0]
+            and all(self._decoding[x] == y for x, y in theirs.get("decoding", {}).items())
+            and all(
+                [x[0], *x[2:]] == [ours[name][0], *ours[name][2:]]
+                for name, x in theirs["layout"].items()
+            )
+        )
+
+    def changed_input(self, theirs: Mapping[str, Any]) -> str | None:
+        """Name one that is not as a recorded job found it."""
+        pairs = self.inputs.items()
+        return next(
+            (path for path, x in pairs if x not in (None, theirs["inputs"].get(path))), None
+        )
+
+    @property
+    def _decoding(self) -> dict[str, str]:
+        """For each array, the attributes that say what its stored numbers mean."""
+        return {
+            name: json.dumps({key: x.attrs[key] for key in _DECODING if key in x.attrs})
+            for name, x in self.group.arrays.items()
+        }
+
+    @property
+    def _rules(self) -> list[str]:
+        return sorted(f"{x.subject}: {x.rule}" for x in self.conclusions)
 
 
 def fingerprint(listing: Mapping[str, Stat], attrs: Mapping[str, Any]) -> str | None:

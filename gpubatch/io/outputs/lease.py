@@ -8,6 +8,7 @@ import json
 import os
 import random
 import secrets
+import shutil
 import socket
 import threading
 import time
@@ -18,8 +19,10 @@ from typing import Any
 
 import psutil
 
-from gpubatch.errors import JobFailedError, JobRefusedError, StoreError
+from gpubatch.errors import JobRefusedError, LeaseLostError, StoreError
+from gpubatch.io.location import Location
 from gpubatch.io.objects import UNFINISHED, Objects
+from gpubatch.io.outputs import fencing
 
 LEASE = ".gpubatch-claim-"  # starts the name of a lease's file
 RENEWAL_SECONDS = 10.0
@@ -35,6 +38,15 @@ class Lease:
         self._objects, self._key = objects, LEASE + self.token
         self._renewed, self._is_lost = time.monotonic(), False
         self._lock = threading.Lock()
+        # On a disk. It is inside the output, because a rename cannot cross file systems.
+        self.fence = Path(objects.location.path, self._key + UNFINISHED)
+        self._own = objects if objects.location.is_remote else self.guarding(objects.location)
+
+    def guarding(self, location: Location) -> Objects:
+        """The objects of the output, or of its replacement, which change only under this lease."""
+        if location.is_remote:
+            return fencing.FencedObjects(location, self._key)
+        return fencing.FencedFiles(location, self.fence)
 
     def check(self, *, anew: bool = False) -> None:
         """Raise if another run has taken over, as it may from one that was suspended."""
@@ -43,28 +55,35 @@ class Lease:
         if anew or time.monotonic() - self._renewed > EXPIRY_SECONDS / 2:
             self._renew()
         if self._is_lost:
-            raise JobFailedError(
-                f"this run has lost its claim on {self._objects.location}: "
-                "another run took the output over, or it was removed"
-            )
+            raise LeaseLostError.of(self._objects.location)
 
     def _take(self) -> None:
+        location = self._objects.location
         for attempt in range(1, _ATTEMPTS + 1):
-            self._write()
             try:
+                if not location.is_remote:
+                    location.attempt("", lambda: self.fence.mkdir(parents=True, exist_ok=True))
+                self._write()
                 dead = refuse_if_leased(self._objects, self._key)
+                self._own.remove(sorted(dead, reverse=True))  # each one's fence, then its lease
                 break
-            except JobRefusedError:
-                self._objects.remove([self._key])
+            except (JobRefusedError, LeaseLostError) as error:
+                self._release()
                 if attempt == _ATTEMPTS:
-                    raise
+                    raise JobRefusedError(str(error)) from None
                 time.sleep(random.uniform(0, 0.3))
-        self._objects.remove(dead)
-        self.taken_from = [key.removeprefix(LEASE) for key in dead]
+        self.taken_from = [key.removeprefix(LEASE) for key in dead if not key.endswith(UNFINISHED)]
+        if dead and location.is_remote:
+            time.sleep(fencing.TRUSTED_SECONDS)
+
+    def _release(self) -> None:
+        if not self._objects.location.is_remote:
+            shutil.rmtree(self.fence, ignore_errors=True)
+        self._objects.remove([self._key])
 
     def _write(self) -> None:
         holder = {**_this_host(), "pid": os.getpid(), "started": _start_of(os.getpid())}
-        self._objects.put(self._key, json.dumps({**holder, "time": time.time()}).encode())
+        self._own.put(self._key, json.dumps({**holder, "time": time.time()}).encode())
         self._renewed = time.monotonic()
 
     def _renew(self) -> None:
@@ -75,7 +94,9 @@ class Lease:
 
     def _keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(RENEWAL_SECONDS):
-            with suppress(StoreError):  # the run's own writes will say what is wrong
+            with suppress(
+                StoreError, LeaseLostError
+            ):  # the run's own writes will say what is wrong
                 self._renew()
 
 
@@ -95,12 +116,13 @@ def leasing(objects: Objects) -> Iterator[Lease]:
         released.set()
         renewer.join(1)
         with suppress(StoreError):
-            objects.remove([lease._key])
+            lease._release()
 
 
 def refuse_if_leased(objects: Objects, mine: str | None = None) -> list[str]:
     """Refuse an output that a live run has leased, and return the keys that dead runs left."""
-    keys = [key for key in objects.children() if key.startswith(LEASE) and key != mine]
+    leases = (key for key in objects.children() if key.startswith(LEASE))
+    keys = [key for key in leases if key.removesuffix(UNFINISHED) != mine]
     for key in keys:
         if not key.endswith(UNFINISHED) and (sign := _sign_of_life(objects, key, mine)):
             raise JobRefusedError(f"output.path: another run is writing {objects.location}: {sign}")

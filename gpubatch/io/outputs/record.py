@@ -12,7 +12,8 @@ import google_crc32c
 from gpubatch.errors import JobRefusedError
 from gpubatch.io.objects import Objects, Stat, in_threads
 
-FORMAT = 1
+FORMAT = 2
+_READABLE_FORMATS = (1, 2)  # the first lacks `sources`, and is rewritten when it is next changed
 # In an array's folder, because Zarr warns about a stray one in a group's. Not in attributes,
 # which tools copy to what they derive.
 FOLDER = ".gpubatch"
@@ -39,7 +40,8 @@ class Record:
     def __init__(self, objects: Objects, job: dict[str, Any]) -> None:
         self.job, self.folder = job, f"{job['interpolated'][0]}/{FOLDER}"
         self.entries: dict[str, Entry] = {}
-        self.finished: dict[str, Any] | None = None
+        # What was noted when the output last came to open, if it still does.
+        self.published: dict[str, Any] | None = None
         self._objects = objects
         self._pages: list[int] = []
         self._unsaved: dict[str, Entry] = {}
@@ -47,15 +49,14 @@ class Record:
 
     @classmethod
     def start(cls, objects: Objects, job: dict[str, Any]) -> Self:
-        record = cls(objects, {"format": FORMAT, **job})
-        objects.put(record.job_key, json.dumps(record.job, indent=1).encode(), durable=True)
+        (record := cls(objects, job)).describe(job)
         return record
 
     @classmethod
     def find(cls, objects: Objects, folders: list[str]) -> Self | None:
         for folder in folders:
             job = _parsed(objects.get(f"{folder}/{FOLDER}/{_JOB}"))
-            if job and job.get("format", FORMAT) != FORMAT:
+            if job and job.get("format", FORMAT) not in _READABLE_FORMATS:
                 raise JobRefusedError(
                     f"output.path: {objects.location} was made by a later version of gpubatch. "
                     "Upgrade, or choose another path."
@@ -63,9 +64,20 @@ class Record:
             if job and job.get("interpolated", [])[:1] == [folder]:
                 record = cls(objects, job)
                 found = _parsed(objects.get(f"{record.folder}/{_FINISHED}")) or {}
-                record.finished = found if {"chunks", "metadata", "summary"} <= set(found) else None
+                record.published = (
+                    found if {"chunks", "metadata", "summary"} <= set(found) else None
+                )
                 return record
         return None
+
+    def describe(self, job: dict[str, Any]) -> None:
+        """Say which job, and which state of its inputs, the entries belong to."""
+        self.job = {"format": FORMAT, **job}
+        self._objects.put_durably({self.job_key: json.dumps(self.job).encode()})
+
+    @property
+    def finished(self) -> dict[str, Any] | None:
+        return None if not self.published or self.published.get("updating") else self.published
 
     @property
     def job_key(self) -> str:
@@ -73,6 +85,8 @@ class Record:
 
     def load(self) -> None:
         """Read the pages, later over earlier. The chunks of a torn page count as not done."""
+        if self._pages:
+            return
         found = map(_PAGE.fullmatch, self._objects.listing(self.folder))
         self._pages = sorted(int(page[1]) for page in found if page)
         for page in self._objects.map(self._objects.get, map(self._page_key, self._pages)):
@@ -81,7 +95,7 @@ class Record:
     @property
     def documents(self) -> dict[str, Entry]:
         """The entries of the output's metadata files, as they were written."""
-        return _entries(self.finished["metadata"]) if self.finished else {}
+        return _entries(self.published["metadata"]) if self.published else {}
 
     def changed_documents(self, listing: Mapping[str, Stat]) -> tuple[list[str], list[str]]:
         """The metadata files that someone has edited, and those that are missing or torn."""
@@ -102,23 +116,33 @@ class Record:
     def forget_all_but(self, entries: dict[str, Entry]) -> None:
         """Replace every page with one that holds these entries."""
         self.entries, earlier = entries, list(self._pages)
-        self._write_page(entries)
-        self._objects.remove(map(self._page_key, earlier))
+        self._write_page(entries, durably=True)
+        self._objects.remove_durably([*map(self._page_key, earlier)])
         del self._pages[:-1]
 
     def finish(self, documents: Mapping[str, bytes], summary: dict[str, Any]) -> None:
         self.forget_all_but(self.entries)
         metadata = {key: Entry.of(content) for key, content in documents.items()}
-        self.finished = {"chunks": len(self.entries), "metadata": metadata, "summary": summary}
-        self._objects.put(f"{self.folder}/{_FINISHED}", json.dumps(self.finished).encode())
+        self._note({"chunks": len(self.entries), "metadata": metadata, "summary": summary})
+
+    def start_update(self, *, keeps_metadata: bool = True) -> None:
+        """The output stays open, but is no longer finished."""
+        assert self.published
+        metadata = self.published["metadata"] if keeps_metadata else {}
+        self._note({**self.published, "updating": True, "metadata": metadata})
 
     def reopen(self) -> None:
-        self._objects.remove([f"{self.folder}/{_FINISHED}"])
-        self.finished = None
+        self._objects.remove_durably([f"{self.folder}/{_FINISHED}"])
+        self.published = None
 
-    def _write_page(self, entries: Mapping[str, Entry]) -> None:
+    def _note(self, published: dict[str, Any]) -> None:
+        self._objects.put_durably({f"{self.folder}/{_FINISHED}": json.dumps(published).encode()})
+        self.published = published
+
+    def _write_page(self, entries: Mapping[str, Entry], *, durably: bool = False) -> None:
         self._pages.append(number := max(self._pages[-1:], default=0) + 1)
-        self._objects.put(self._page_key(number), json.dumps(entries).encode())
+        key, content = self._page_key(number), json.dumps(entries).encode()
+        self._objects.put_durably({key: content}) if durably else self._objects.put(key, content)
         self._unsaved, now = {}, time.monotonic()
         least, most = _SECONDS_AT_RISK
         self._next_save = now + min(max(least, _SHARE_AT_RISK * (now - self._opened)), most)

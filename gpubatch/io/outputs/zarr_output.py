@@ -47,6 +47,7 @@ class OutputArray:
         self.chunks, self.unit = array.chunks, array.shards or array.chunks
         self._metadata, self._compressor = array.metadata, compressor
         self._is_plain = self.dtype.kind in "biufc" and not array.shards
+        self.attrs = array.metadata.attributes
         self._edges = regular_edges(self.shape, self.unit)
 
     def objects(self, region: Region | None = None) -> Iterator[tuple[str, Region]]:

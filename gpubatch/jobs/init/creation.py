@@ -19,7 +19,7 @@ from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.jobs.init.proposals import data_variables, propose
 from gpubatch.jobs.init.template import SCHEMA_FILE, job_text
 from gpubatch.jobs.init.text import flow, plain
-from gpubatch.jobs.prepare import describe_plan
+from gpubatch.jobs.planning import describe_plan
 
 # Any other storage option may be a credential.
 _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
