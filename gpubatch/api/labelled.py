@@ -20,7 +20,8 @@ from gpubatch.cf.masking import is_masked, with_masks
 from gpubatch.cf.roles import with_roles
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.loading import validate
-from gpubatch.config.schema import Mask, Operation, Stored
+from gpubatch.config.schema import Mask, Operation
+from gpubatch.config.shared_schema import Stored
 from gpubatch.errors import JobRefusedError, WrongTypeError
 from gpubatch.execution.caller_arrays import array_of
 from gpubatch.formulas.methods import METHODS

@@ -91,3 +91,8 @@ def within(region: Region, outer: Region) -> Any:
 
 def largest_chunk(edges: Edges) -> Shape:
     return tuple(int(np.diff(along).max(initial=1)) for along in edges)
+
+
+def clipped(region: Region, dim: int, low: int, high: int) -> Region:
+    start, stop = (min(max(at, low), high) for at in (region[dim].start, region[dim].stop))
+    return (*region[:dim], slice(start, stop), *region[dim + 1 :])

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from gpubatch.arrays import Array, DType, Edges, Region, Shape
-from gpubatch.arrays.regions import edges_of, pieces, shape_of, shifted, span, whole, within
+from gpubatch.arrays.regions import (
+    contiguous_chunks,
+    edges_of,
+    pieces,
+    regular_edges,
+    shape_of,
+    shifted,
+    span,
+    whole,
+    within,
+)
 from gpubatch.arrays.source import Source
 from gpubatch.arrays.versions import Stamps, mixed, number_of, versions_of
 
@@ -124,3 +134,14 @@ def mapped(data: Any, function: Callable[[Array], Array], dtype: Any) -> Any:
 
 def _apply(data: Any, function: Callable[[Array], Array], _index: Shape, region: Region) -> Array:
     return function(np.asarray(data[region]))
+
+
+class Computed(Source):
+    """An array that a function gives, a region at a time."""
+
+    def __init__(self, shape: Shape, dtype: DType, read: Callable[[Region], Array]) -> None:
+        self.shape, self.dtype, self._read = shape, dtype, read
+        self.edges = regular_edges(shape, contiguous_chunks(shape, dtype.itemsize))
+
+    def __getitem__(self, region: Region) -> Array:
+        return self._read(region)

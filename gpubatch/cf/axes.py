@@ -1,7 +1,7 @@
 """An axis of a job, once its nodes, positions and rules are known."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from gpubatch.arrays import Array
@@ -15,32 +15,40 @@ from gpubatch.formulas.spec import Method
 from gpubatch.operators.axis_table import AxisSpec, ColumnNodes, Rules
 from gpubatch.operators.cells import Cells
 
-CURVILINEAR = "curvilinear and scattered source grids are not supported"
+CURVILINEAR = "a curvilinear or scattered grid needs `grid` in place of `axes`"
 MOST_INSPECTED = 10**6  # bytes of positions that are read before the work starts
 
 
 @dataclass(frozen=True, eq=False)
-class ResolvedAxis:
+class AxisKind:
+    """What the rules about methods and metadata ask of an axis, or of a whole grid."""
+
     dim: str
+    _: KW_ONLY
+    node_attrs: Mapping[str, Any] = field(default_factory=dict)
+    columns: Columns | None = None
+    timeline: times.Timeline | None = None  # of nodes and positions that are ticks
+    method: str | None = None  # its own
+    place: Geographic | None = None
+    is_off_the_map: bool = False
+    are_periods: bool = False  # its positions, of the calendar
+    covers: tuple[str, ...] = ()  # the dimensions of a grid
+
+
+@dataclass(frozen=True, eq=False)
+class ResolvedAxis(AxisKind):
     nodes: Array | None  # None for 0..n-1, and where there are columns
-    columns: Columns | None
-    node_attrs: Mapping[str, Any]
     positions: Variable
     labels: Variable  # the positions as the output records them
     rules: Rules
-    timeline: times.Timeline | None = None  # of nodes and positions that are ticks
     source_dataset: Dataset | None = None  # of the positions, unless the job lists them
     uses: frozenset[Variable] = frozenset()
     has_own_rule: bool = False  # whether the job said what happens off this axis's grid
-    method: str | None = None  # its own
     # Looked for only if the job has a method between cells.
     node_bounds: Array | None = None
     position_bounds: Array | None = None
     label_bounds: Variable | None = None
     are_instants: bool = False  # its nodes
-    place: Geographic | None = None
-    is_off_the_map: bool = False
-    are_periods: bool = False  # its positions, of the calendar
     conclusions: tuple[Conclusion, ...] = ()
 
     @property

@@ -80,8 +80,9 @@ def _resolve(
     if nodes is not None:
         check_nodes(nodes, size, rules, show=timeline.show if timeline else str)
     resolved = ResolvedAxis(
-        dim, nodes, columns, found.attrs, positions, labels, rules, timeline, dataset,
-        frozenset(x for x in uses if x is not None), said, axis.own_method,
+        dim, nodes, positions, labels, rules, dataset,
+        frozenset(x for x in uses if x is not None), said,
+        node_attrs=found.attrs, columns=columns, timeline=timeline, method=axis.own_method,
         place=place, are_periods=are_periods,
         is_off_the_map=not (place or timeline) and geography.is_off_the_map(source, dim),
     )  # fmt: skip

@@ -36,11 +36,8 @@ def stored_as(field: Field, wanted: str | None, leaves_gaps: Callable[[Field], b
         attrs["_FillValue"] = own[0] if own else int(limits.min or limits.max)
         markers = (attrs["_FillValue"],)
     # A sum or an extrapolation that does not fit is no overshoot, and must fail.
-    grows = any(
-        x.operator.method.adds or "extrapolate" in (y.rules.off_grid for y in x.axes)
-        for x in field.steps
-    )
-    fills = (x.rules.off_grid for step in field.steps for x in step.axes)
+    fills = field.off_grids
+    grows = any(x.adds for x in field.methods) or "extrapolate" in fills or bool(field.components)
     grows |= any(isinstance(x, int | float) and (x < limits.min or x > limits.max) for x in fills)
     clip = None
     if dtype == given.stored and not (given.packed or grows):
@@ -52,9 +49,10 @@ def stored_as(field: Field, wanted: str | None, leaves_gaps: Callable[[Field], b
 
 
 def cast(values: Array, computed: Encoding, target: Encoding, out: Array) -> None:
-    """For types that kernels do not write: copied integers and float16, and complex numbers."""
+    """For what kernels do not write: copied integers and float16, complex numbers and vectors."""
     missing = np.isin(values, computed.missing) if computed.missing else values != values
     is_whole, marker = out.dtype.kind in "iu", (*target.missing, np.nan)[0]
+    values = (values - target.offset) / target.scale if target.packed else values
     values = np.rint(values) if is_whole and values.dtype.kind == "f" else values
     with np.errstate(all="ignore"):
         out[...] = values

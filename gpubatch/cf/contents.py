@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpubatch.cf import conventions, metadata, roles, times
-from gpubatch.cf.axes import ResolvedAxis
+from gpubatch.cf.axes import AxisKind, ResolvedAxis
 from gpubatch.cf.axis_resolution import resolve_axes
+from gpubatch.cf.choosing import OLD_GRID, choose
 from gpubatch.cf.conclusions import Conclusion
 from gpubatch.cf.coordinates import new_coordinates
 from gpubatch.cf.fields import Field, resolve_field
@@ -17,8 +18,10 @@ from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.schema import Operation
 from gpubatch.errors import JobRefusedError
 
+if TYPE_CHECKING:
+    from gpubatch.cf.horizontal.step import Horizontal
+
 MAX_COPIED_BYTES = 16 * 2**20
-NODES, BOUNDS = "it holds an axis's nodes or positions", "it holds the old cells' bounds"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Contents:
     attrs: Mapping[str, Any]
     left_out: dict[str, str]  # with the reason for each
     conclusions: list[Conclusion]
+    horizontal: "Horizontal | None" = None
 
 
 def resolve_contents(
@@ -42,22 +46,54 @@ def resolve_contents(
 ) -> Contents:
     """`leaves_gaps` says whether some output would be missing even if no value were."""
     source, concluded = without_halos(source, operation.axes)
-    axes = resolve_axes(operation, source, opener)
+    axes, horizontal = resolve_axes(operation, source, opener), None
     concluded += [x for axis in axes for x in axis.conclusions]
-    chosen, reasons = _choose(operation, variables, source, axes)
-    fields, known = list[Field](), dict[Any, Any]()
-    for values, (methods, treatment, drawn) in chosen.items():
-        values = values if values.is_numeric else times.as_counts(values)
-        field = resolve_field(values, methods, source, treatment, known)
-        if field.operator.dtype.kind in "iu":
-            values = _with_fill_if_needed(field, source, leaves_gaps)
-            field = resolve_field(values, methods, source, treatment, known)
-        fields.append(field)
-        concluded += [*drawn, *_how_decoded(values)]
+    if operation.grid:
+        from gpubatch.cf.horizontal.step import Horizontal
 
-    sizes = _common_sizes(fields)
-    coordinates = new_coordinates(axes, fields, source)
-    for dim in sizes.keys() & source.variables.keys():
+        horizontal = Horizontal(operation, source, opener)
+    chosen, reasons = choose(operation, variables, source, axes, horizontal)
+    if horizontal:
+        horizontal.aim(list(chosen))
+    fields, known = list[Field](), dict[Any, Any]()
+
+    def field_of(values: Variable, handling: roles.Handling) -> Field:
+        methods = {x: y for x, y in handling.methods.items() if isinstance(x, ResolvedAxis)}
+
+        def along_axes(given: Variable) -> Field:
+            return resolve_field(given, methods, source, handling.treatment, known)
+
+        if not horizontal or len(methods) == len(handling.methods):
+            return along_axes(values)
+        return horizontal.field_of(values, handling, along_axes if methods else lambda _: None)
+
+    for values, handling in chosen.items():
+        values = values if values.is_numeric else times.as_counts(values)
+        if (field := field_of(values, handling)).operator.dtype.kind in "iu":
+            field = field_of(values := _with_fill_if_needed(field, source, leaves_gaps), handling)
+        fields.append(field)
+        concluded += [*handling.conclusions, *_how_decoded(values)]
+
+    sizes, moved = _common_sizes(fields), {axis.dim for axis in axes}
+    coordinates, kinds = new_coordinates(axes, fields, source), list[AxisKind](axes)
+    if horizontal:
+        concluded += horizontal.conclusions(fields)
+        kinds.append(horizontal.kind_of(horizontal.sources[0]))
+        moved |= horizontal.dims
+        coordinates = {
+            name: x for name, x in coordinates.items() if not horizontal.dims & set(x.dims)
+        }
+        for variable in horizontal.variables:
+            if any(variable.name == field.name for field in fields):
+                raise JobRefusedError(
+                    f"grid.to: the target has a coordinate '{variable.name}', and that is also a "
+                    "variable of the input. Rename one, or leave it out of input.variables."
+                )
+            coordinates[variable.name] = variable
+            sizes = variable.sizes | sizes
+    for dim in sizes.keys() & source.variables.keys() - (
+        coordinates.keys() if horizontal else set()
+    ):
         if not source.variables[dim].dims:
             raise JobRefusedError(
                 f"the positions run along '{dim}', but the input has only one '{dim}'"
@@ -66,25 +102,39 @@ def resolve_contents(
     for name, variable in source.variables.items():
         if variable in chosen or name in coordinates:
             continue
-        if reason := _why_not_copied(variable, axes, sizes, source, most_copied):
+        is_old = reasons.get(name) == OLD_GRID
+        if (
+            reason := OLD_GRID
+            if is_old
+            else _why_not_copied(variable, moved, sizes, source, most_copied)
+        ):
             left_out[name] = reasons.get(name, reason)
         else:
             copied[name] = variable
             sizes |= variable.sizes
-    fields, kept = metadata.with_true_mappings(fields, copied, axes, source)
+    fields, kept = (
+        (fields, copied)
+        if horizontal
+        else metadata.with_true_mappings(fields, copied, axes, source)
+    )
     left_out |= dict.fromkeys(copied.keys() - kept.keys(), "it is the old grid's mapping")
 
     present = {*kept, *(field.name for field in fields)}
-    bounds = conventions.bounds_variables(Dataset(coordinates))
-    added = [name for name, x in coordinates.items() if x.dims != (name,) and name not in bounds]
+    others = conventions.bounds_variables(Dataset(coordinates))
+    others |= {x.name for x in horizontal.variables} if horizontal else set()
+    added = [name for name, x in coordinates.items() if x.dims != (name,) and name not in others]
     added += kept.keys() - copied.keys()
 
     def true_of(field: Field) -> Field:
+        own = [x for x in added if set(kept[x].dims) <= set(field.dims)]
         attrs = metadata.with_true_measures(field.attrs, axes, source, present)
-        attrs = metadata.true_attrs(attrs, axes)
-        return replace(field, attrs=conventions.with_coordinates(attrs, present, added))
+        attrs = metadata.true_attrs(attrs, kinds)
+        if horizontal and field.regrid:  # a name that was the old grid's may now be the new one's
+            attrs = conventions.with_coordinates(attrs, present - others, [])
+            own += horizontal.regridding.target.auxiliary
+        return replace(field, attrs=conventions.with_coordinates(attrs, present, own))
 
-    attrs = metadata.with_history(metadata.true_attrs(source.attrs, axes), fields)
+    attrs = metadata.with_history(metadata.true_attrs(source.attrs, kinds), fields)
     return Contents(
         source,
         axes,
@@ -93,6 +143,7 @@ def resolve_contents(
         conventions.with_coordinates(attrs, present, []),
         {**left_out, **source.unreadable},
         concluded,
+        horizontal,
     )
 
 
@@ -102,37 +153,6 @@ def _naming_only(variable: Variable, present: set[str]) -> Variable:
     return replace(variable, attrs=conventions.with_coordinates(variable.attrs, present, []))
 
 
-def _choose(
-    job: Operation, names: list[str] | None, source: Dataset, axes: list[ResolvedAxis]
-) -> tuple[dict[Variable, roles.Handling], dict[str, str]]:
-    """The variables to interpolate, and why each of the others cannot be."""
-    for name in job.method if isinstance(job.method, dict) else ():
-        source.require(name, "method")
-    named = [source.require(name, "input.variables") for name in names or ()]
-    chosen, reasons, bounds = {}, dict[str, str](), conventions.bounds_variables(source)
-    hints = [f"input.group may name one of {', '.join(source.groups)}"] if source.groups else []
-    for name, x in source.variables.items():
-        reason = _why_unfit(x, axes)
-        if x not in named:
-            reason = (
-                NODES if any(x in y.uses for y in axes) else BOUNDS if name in bounds else reason
-            )
-        if not reason and (x in named or not named):
-            handling = roles.handling_of(job, x, axes, source)
-            if reason := roles.why_not_divisible(x, handling, source):
-                hints.append(f"'{name}' is left out, since {reason}")
-            else:
-                chosen[x] = handling
-        if reason and x in named:
-            raise JobRefusedError(f"input.variables: cannot interpolate '{name}': {reason}")
-        reasons |= {name: reason} if reason else {}
-    if not chosen:
-        dims = " and ".join(axis.dim for axis in axes)
-        problem = f"the input has no numeric variable to interpolate along {dims}"
-        raise JobRefusedError("; ".join([problem, *hints]))
-    return {x: chosen[x] for x in named or chosen}, reasons
-
-
 def _with_fill_if_needed(
     field: Field, source: Dataset, leaves_gaps: Callable[[Field], bool]
 ) -> Variable:
@@ -140,7 +160,8 @@ def _with_fill_if_needed(
     values = field.values
     if values.default_fill is not None:
         return values if leaves_gaps(field) else without_idle_fill(values)
-    lacks_fill = not field.encoding.missing and roles.is_map_of_classes(values, source)
+    is_map = bool(field.regrid) or roles.is_map_of_classes(values, source)
+    lacks_fill = is_map and not field.encoding.missing
     return roles.with_spare_fill(values) if lacks_fill and leaves_gaps(field) else values
 
 
@@ -156,21 +177,14 @@ def _how_decoded(values: Variable) -> list[Conclusion]:
     return found
 
 
-def _why_unfit(variable: Variable, axes: list[ResolvedAxis]) -> str | None:
-    if lacking := [dim for axis in axes for dim in axis.needs if dim not in variable.dims]:
-        return f"it lacks the dimension '{lacking[0]}'"
-    is_decoded_time = variable.data.dtype.kind in "MmO" and times.is_time(variable)
-    return None if variable.is_numeric or is_decoded_time else "it is not numeric"
-
-
 def _why_not_copied(
     variable: Variable,
-    axes: list[ResolvedAxis],
+    moved: set[str],
     sizes: dict[str, int],
     source: Dataset,
     most: float,
 ) -> str | None:
-    if any(axis.dim in variable.dims for axis in axes):
+    if moved & set(variable.dims):
         return "it is not in input.variables"
     if any(sizes.get(dim, size) != size for dim, size in variable.sizes.items()):
         return "its dimensions have other sizes in the output"

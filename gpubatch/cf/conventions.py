@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from gpubatch.arrays.encoding import Encoding
 from gpubatch.cf.packing import LIMIT_ATTRIBUTES, MISSING_ATTRIBUTES, PACKING_ATTRIBUTES
 from gpubatch.cf.variable import Dataset, Variable
 
@@ -48,6 +49,18 @@ def lasting_attrs(attrs: Mapping[str, Any], *, blended: bool = False) -> dict[st
     dropped = [*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, *_RANGES, *_BOUNDS, *FORMULA_ATTRIBUTES]
     dropped += [*_FLAGS, "dtype"] if blended else []
     return {key: value for key, value in attrs.items() if key not in dropped}
+
+
+def computed_attrs(
+    attrs: Mapping[str, Any], encoding: Encoding, *, blended: bool
+) -> dict[str, Any]:
+    """Those that last, with the markers of an operator's output."""
+    found = lasting_attrs(attrs, blended=blended)
+    if markers := list(map(int, encoding.missing)):
+        found["_FillValue"] = markers[0]
+        if others := sorted(set(markers) - {markers[0]}):
+            found["missing_value"] = others
+    return found
 
 
 def units_of(attrs: Mapping[str, Any]) -> dict[str, Any]:

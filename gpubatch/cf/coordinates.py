@@ -27,7 +27,8 @@ def new_coordinates(
     labels: dict[str, Variable] = {}
     for axis in axes:
         steps = [step for field in fields for step in field.steps if axis in step.axes]
-        field, positions = fields[0], steps[0].targets[steps[0].axes.index(axis)]
+        field = next(x for x in fields if steps[0] in x.steps)
+        positions = steps[0].targets[steps[0].axes.index(axis)]
         new_dims = [dim for dim in positions.dims if dim not in steps[0].batch_dims]
         for name, variable in _labels_beside(axis, new_dims, source).items():
             if variable.dims == (name,):
@@ -39,7 +40,7 @@ def new_coordinates(
         if any(x.operator.layout.varies_over_batch(x.axes.index(axis)) for x in steps):
             continue
 
-        sizes = dict(zip(field.dims, field.shape, strict=True))
+        sizes = dict(zip(field.steps[-1].dims, field.steps[-1].shape, strict=True))
         dims = tuple(dim for dim in new_dims if positions.sizes[dim] == sizes[dim])
         if any(other.labels is axis.labels for other in axes[: axes.index(axis)]):
             continue

@@ -1,10 +1,10 @@
 """Lines up one variable with the axes: its output's dimensions and type, and its operator."""
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from gpubatch.operators.chain import Chain
 from gpubatch.operators.contract import Operator
 from gpubatch.operators.fills import is_numeric
 from gpubatch.operators.kinds import operator_for
+
+if TYPE_CHECKING:
+    from gpubatch.cf.horizontal.located import Located
+    from gpubatch.grids.grid import Grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,19 @@ class Field:
     attrs: dict[str, Any]
     encoding: Encoding
     steps: tuple["Step", ...] = ()  # that the operator is made of
+    regrid: "GridStep | None" = None  # after those
+    components: tuple["Field", ...] = ()  # of a vector, if it is the eastward or northward one
+
+    @property
+    def methods(self) -> list[Method]:
+        return [x.operator.method for x in self.steps] + (
+            [self.regrid.method] if self.regrid else []
+        )
+
+    @property
+    def off_grids(self) -> list[Any]:
+        rules = [axis.rules.off_grid for step in self.steps for axis in step.axes]
+        return rules + ([self.regrid.off_grid] if self.regrid else [])
 
     @property
     def name(self) -> str:
@@ -80,6 +97,23 @@ class Step(Field):
         return [each.variables[0] for each in self.positions[: len(self.axes)]]
 
 
+class GridStep(NamedTuple):
+    values: Variable  # as the axes leave them
+    operator: Operator
+    located: "Located"
+    target: "Grid"
+    method: Method
+    treatment: Treatment
+    off_grid: Any
+    weights: Any = None  # of a file
+
+
+def outline_of(field: Field) -> Variable:
+    """Its output as the next step sees it, with no data."""
+    data = np.broadcast_to(np.zeros((), field.operator.dtype), field.shape)
+    return Variable(field.name, field.dims, data, field.attrs)
+
+
 def resolve_field(
     values: Variable,
     methods: dict[ResolvedAxis, Method],
@@ -95,8 +129,7 @@ def resolve_field(
     steps, given = list[Step](), values
     for axes in _steps_of(values, methods):
         steps.append(last := _resolve_step(given, axes, methods[axes[0]], source, treatment, known))
-        outline = np.broadcast_to(np.zeros((), last.operator.dtype), last.shape)
-        given = Variable(values.name, last.dims, outline, last.attrs)
+        given = outline_of(last)
     first, *later = steps
     is_filled = first.columns and is_numeric(first.axes[0].rules.off_grid)
     if is_filled and not all(step.operator.method.copies_bits for step in later):
@@ -107,6 +140,27 @@ def resolve_field(
     positions = tuple(each for step in steps for each in step.positions)
     operator = reduce(Chain, list[Operator](step.operator for step in steps))
     return Field(values, positions, operator, last.dims, last.attrs, last.encoding, tuple(steps))
+
+
+def steps_among(axes: Sequence[ResolvedAxis], source: Dataset) -> list[list[ResolvedAxis]]:
+    """The axes that a variable must have all of or none: a latitude with a longitude, and pairs."""
+    batch = set(source.dims) - {axis.dim for axis in axes}
+
+    def links(axis: ResolvedAxis) -> set[object]:
+        is_unnamed = not axis.positions.named
+        dims = () if is_unnamed or axis.columns else axis.positions.dims
+        return {
+            axis.dim,
+            *dims,
+            *[("on the map",)] * bool(axis.place),
+            *[("unnamed",)] * is_unnamed,
+        } - batch
+
+    steps: list[list[ResolvedAxis]] = []
+    for axis in axes:
+        linked = [x for x in steps if any(links(axis) & links(other) for other in x)]
+        steps = [*(x for x in steps if x not in linked), [*itertools.chain(*linked), axis]]
+    return steps
 
 
 def _steps_of(values: Variable, methods: dict[ResolvedAxis, Method]) -> list[list[ResolvedAxis]]:
@@ -172,12 +226,10 @@ def _resolve_step(
     except (ValueError, TypeError) as error:
         raise refusal(error, f"'{values.name}'") from None
 
-    attrs = conventions.lasting_attrs(values.attrs, blended=not method.copies_bits)
+    attrs = conventions.computed_attrs(
+        values.attrs, operator.encoding, blended=not method.copies_bits
+    )
     attrs = cell_methods.extended(attrs, axes, method) if method.takes_cells else attrs
-    if markers := list(map(int, operator.encoding.missing)):
-        attrs["_FillValue"] = markers[0]
-        if others := sorted(set(markers) - {markers[0]}):
-            attrs["missing_value"] = others
     parts = (tuple(positions), operator, dims, attrs, operator.encoding)
     return Step(values, *parts, axes=tuple(axes), columns=columns)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpubatch.cf import cell_methods, conventions, geography
-from gpubatch.cf.axes import ResolvedAxis
+from gpubatch.cf.axes import AxisKind, ResolvedAxis
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Dataset, Variable
 
@@ -19,18 +19,26 @@ _OF_THE_MAP = (
 )
 _OF_A_RASTER = ("res", "transform", "grid", "resolution")  # by the whole name, as the next are
 _OF_THE_PROJECTION = ("crs", "crs_wkt", "spatial_ref", "proj:code", "proj:epsg", "proj:wkt2")
+_OF_A_MESH = (
+    *("mesh", "location", "stagger", "grid_mapping_name", "CDI_grid_type", "grid_type"),
+    *("number_of_grid_in_reference", "number_of_grid_used", "uuidOfHGrid", "grid_file_uri"),
+    *("MAP_PROJ", "DX", "DY"),
+)
 _OF_TIMES = ("frequency", "time_coverage_")
 _OF_LEVELS = ("geospatial_vertical",)
 _EVEN = 1e-4  # of a step
 
 
-def true_attrs(attrs: Mapping[str, Any], axes: Sequence[ResolvedAxis]) -> dict[str, Any]:
+def true_attrs(attrs: Mapping[str, Any], axes: Sequence[AxisKind]) -> dict[str, Any]:
     """Of a data set or a variable."""
     starts, names = list(_OF_ANY_GRID), list[str]()
     for axis in axes if attrs else ():
         if cell_methods.is_horizontal(axis):
             starts, names = [*starts, *_OF_THE_MAP], [*names, *_OF_A_RASTER]
-            names += _OF_THE_PROJECTION if len(axis.labels.dims) > 1 else ()
+            if not isinstance(axis, ResolvedAxis):
+                names += _OF_A_MESH
+            if not isinstance(axis, ResolvedAxis) or len(axis.labels.dims) > 1:
+                names += _OF_THE_PROJECTION
         else:
             starts += _OF_TIMES if cell_methods.is_temporal(axis) else _OF_LEVELS
     kept = {k: x for k, x in attrs.items() if not (k in names or str(k).startswith(tuple(starts)))}
@@ -42,7 +50,8 @@ def true_attrs(attrs: Mapping[str, Any], axes: Sequence[ResolvedAxis]) -> dict[s
 def with_history(attrs: Mapping[str, Any], fields: Sequence[Field]) -> dict[str, Any]:
     """The line has no date, so that a job's output is the same whenever it runs."""
     steps = [x for field in fields for x in field.steps]
-    done = (f"{x.operator.method} along {', '.join(y.dim for y in x.axes)}" for x in steps)
+    done = [f"{x.operator.method} along {', '.join(y.dim for y in x.axes)}" for x in steps]
+    done += [f"{y.method} onto {y.target.description}" for x in fields if (y := x.regrid)]
     line, earlier = f"gpubatch: {'; '.join(dict.fromkeys(done))}", attrs.get("history")
     if isinstance(earlier, list):
         return {**attrs, "history": [*earlier, line]}

@@ -14,7 +14,8 @@ from gpubatch.cf.formula_terms import check_not_hybrid, formula_columns, states_
 from gpubatch.cf.levels import Columns, columns_by, constant, stored_columns
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.ranges import Range, Spacing
-from gpubatch.config.schema import Axis, Every, Formula, Stored
+from gpubatch.config.schema import Axis, Every, Formula
+from gpubatch.config.shared_schema import Stored
 from gpubatch.config.time_text import parse_time
 from gpubatch.errors import JobRefusedError
 

@@ -11,10 +11,10 @@ from gpubatch.arrays import Array, DType
 from gpubatch.arrays.held import mapped_as_read
 from gpubatch.arrays.regions import whole
 from gpubatch.cf import cell_methods, conventions, geography, units
-from gpubatch.cf.axes import ResolvedAxis
+from gpubatch.cf.axes import AxisKind
 from gpubatch.cf.conclusions import Conclusion
 from gpubatch.cf.geography import LATITUDE, LONGITUDE
-from gpubatch.cf.masking import MOST_INSPECTED_BYTES
+from gpubatch.cf.masking import MOST_INSPECTED_BYTES, may_hold
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.schema import Operation
 from gpubatch.formulas.methods import METHODS
@@ -25,7 +25,7 @@ _MEASURES = {"cell_area": "area", "ocean_volume": "volume", "cell_volume": "volu
 
 
 class Handling(NamedTuple):
-    methods: dict[ResolvedAxis, Method]
+    methods: dict[AxisKind, Method]
     treatment: Treatment
     conclusions: list[Conclusion]
 
@@ -40,7 +40,7 @@ def with_roles(source: Dataset, job: Operation) -> Dataset:
 
 
 def handling_of(
-    job: Operation, values: Variable, axes: Sequence[ResolvedAxis], source: Dataset
+    job: Operation, values: Variable, axes: Sequence[AxisKind], source: Dataset
 ) -> Handling:
     """A mapping by variable outranks an axis's own method, and that outranks the job's."""
     own = job.method.get(values.name) if isinstance(job.method, dict) else None
@@ -51,8 +51,11 @@ def handling_of(
     def conclude(rule: str, text: str, alters: bool = True) -> None:
         concluded.append(Conclusion(values.name, rule, text, alters))
 
+    is_mapped = any(axis.covers for axis in axes)
     is_flag = values.role == "label" or (not values.role and conventions.is_categorical(values))
-    if not own and (is_flag or (not job.general_method and is_map_of_classes(values, source))):
+    if not own and (
+        is_flag or (not job.general_method and is_map_of_classes(values, source, is_mapped))
+    ):
         for axis, method in methods.items():
             is_open = is_flag or not asked[axis] or (axis.are_periods and method.takes_cells)
             if is_open and not method.copies_bits:
@@ -97,7 +100,7 @@ def measure_of(values: Variable, source: Dataset) -> str | None:
     return _MEASURES.get(str(values.attrs.get("standard_name")))
 
 
-def _is_amount(values: Variable, axis: ResolvedAxis, measure: str | None) -> bool:
+def _is_amount(values: Variable, axis: AxisKind, measure: str | None) -> bool:
     if values.role:
         return values.role == "amount"
     if measure and not cell_methods.is_temporal(axis):
@@ -105,15 +108,14 @@ def _is_amount(values: Variable, axis: ResolvedAxis, measure: str | None) -> boo
     return cell_methods.is_summed(values, axis)
 
 
-def is_map_of_classes(values: Variable, source: Dataset) -> bool:
-    """Unpacked 8-bit integers with no units, on latitude and longitude."""
+def is_map_of_classes(values: Variable, source: Dataset, is_mapped: bool = False) -> bool:
+    """Unpacked 8-bit integers with no units, on latitude and longitude or on any `grid`."""
     dtype = values.data.dtype
     if dtype.kind not in "iu" or dtype.itemsize > 1 or values.role or units.stated(values.attrs):
         return False
     beside = (x for x in source.variables.values() if x.dims and set(x.dims) <= set(values.dims))
-    return {LATITUDE, LONGITUDE} <= set(
-        map(geography.kind_of, beside)
-    ) and not values.encoding.packed
+    is_mapped = is_mapped or {LATITUDE, LONGITUDE} <= set(map(geography.kind_of, beside))
+    return is_mapped and not values.encoding.packed
 
 
 def _turn_of(values: Variable) -> float:
@@ -126,18 +128,24 @@ def _turn_of(values: Variable) -> float:
 
 
 def with_spare_fill(values: Variable) -> Variable:
-    """8-bit labels with a fill value that is none of them; in 16 bits unless one is known."""
+    """Labels with a fill value that is none of them; in twice the bits unless one is known."""
     stored = values.encoding.stored
-    if not values.is_lazy and values.nbytes <= MOST_INSPECTED_BYTES:
+    if stored.itemsize > 1:
+        fill = int(np.iinfo(stored).min or np.iinfo(stored).max)
+        is_free = stored.itemsize > 2 or not may_hold(values, fill)
+        if is_free:
+            return replace(values, attrs={**values.attrs, "_FillValue": fill})
+    elif not values.is_lazy and values.nbytes <= MOST_INSPECTED_BYTES:
         held = np.asarray(values.data[whole(values.shape)]).view(stored)
         ends = np.iinfo(stored)
         if (spare := np.setdiff1d(np.arange(ends.min, ends.max + 1), held)).size:
             fill = int(spare[0 if ends.min else -1])
             return replace(values, attrs={**values.attrs, "_FillValue": fill})
     attrs = {key: x for key, x in values.attrs.items() if key != "_Unsigned"}
-    wider = mapped_as_read(values.data, partial(_widened, stored), np.int16)
-    return replace(values, data=wider, attrs={**attrs, "_FillValue": -32768})
+    wide = np.dtype(f"i{2 * stored.itemsize}")
+    wider = mapped_as_read(values.data, partial(_widened, stored, wide), wide)
+    return replace(values, data=wider, attrs={**attrs, "_FillValue": int(np.iinfo(wide).min)})
 
 
-def _widened(stored: DType, labels: Array) -> Array:
-    return labels.view(stored).astype(np.int16)
+def _widened(stored: DType, wide: DType, labels: Array) -> Array:
+    return labels.view(stored).astype(wide)

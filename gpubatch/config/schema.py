@@ -16,7 +16,9 @@ from pydantic import (
 )
 
 from gpubatch.config.cluster_schema import Cluster
+from gpubatch.config.grid_schema import GridSettings
 from gpubatch.config.ranges import Range, Spacing
+from gpubatch.config.shared_schema import MethodName, OffGrid, Stored
 from gpubatch.config.time_text import parse_time
 from gpubatch.config.values import (
     SAMPLE_PREFIX,
@@ -33,8 +35,6 @@ from gpubatch.config.values import (
 )
 from gpubatch.errors import suggest
 from gpubatch.formulas.dialect import MAX_AXES
-from gpubatch.formulas.methods import METHODS
-from gpubatch.operators.axis_table import EDGE_RULES
 
 # Union members are told apart by these tags, which messages leave out of a key's path.
 TAGS = "<list>", "<name>", "<stored>", "<mapping>", "<every>", "<formula>"
@@ -65,14 +65,6 @@ def _number_or_name(value: object) -> float | str:
         raise
 
 
-def _off_grid(value: object) -> float | str:
-    word = value.strip().lower() if isinstance(value, str) else ""
-    try:
-        return word if word in EDGE_RULES else parse_number(value)
-    except ValueError as error:
-        raise ValueError(f"{error}. {suggest(word, ['nan', *EDGE_RULES])}") from None
-
-
 def _selection(value: Any) -> Any:
     """A label, a list of them, or `{start, stop}`. Only the coordinate says what type they have."""
     labels = list(value.values()) if isinstance(value, Mapping) else value
@@ -94,25 +86,12 @@ def _number_or_none(value: object) -> float | str:
     return "none" if isinstance(value, str) and value.lower() == "none" else parse_number(value)
 
 
-class Stored(Section):
-    """A variable in another store, or a lone array."""
-
-    path: PathOrUrl
-    """The store that holds it, relative to the job file, or a URL."""
-    variable: str | None = None
-    """Its name there. A lone array needs none."""
-    storage_options: StorageOptions = Field(default_factory=dict)
-    """fsspec's settings for a URL."""
-
-
-_OffGrid = Annotated[float | str, PlainValidator(_off_grid, float | Literal[("nan", *EDGE_RULES)])]
 _NumberOrNone = Annotated[
     float | Literal["none"], PlainValidator(_number_or_none, float | Literal["none"])
 ]
 _Label = Annotated[Any, PlainValidator(lambda x: parse_time(x) or parse_number(x), NumberOrTime)]
 _Numbers = Annotated[list[_Label], Field(min_length=1), Tag(_LIST)]
 _Variable = Annotated[str, Tag(_NAME)] | Annotated[Stored, Tag(_STORED)]
-_Method = Annotated[str, one_of(*METHODS)]
 
 
 _Names = Annotated[
@@ -167,9 +146,9 @@ class Axis(Section):
     """The length of the circle that the axis goes round. A longitude has 360 unless `none`."""
     scale: Annotated[str, one_of("linear", "log")] = "linear"
     """`log` interpolates in the logarithm of the coordinate."""
-    off_grid: _OffGrid | None = None
+    off_grid: OffGrid | None = None
     """This axis's own rule for positions beyond its nodes."""
-    method: _Method | None = None
+    method: MethodName | None = None
     """This axis's own method. Axes with different methods run in the order written."""
 
     @property
@@ -192,7 +171,7 @@ class Input(Section):
     select: dict[str, Annotated[Any, PlainValidator(_selection)]] = Field(default_factory=dict)
     """A subset, by dimension: a label, a list of labels, or {start, stop}."""
     variables: Annotated[_Names, Field(min_length=1)] | None = None
-    """Those to interpolate. By default, every numeric one that has all the axes."""
+    """Those to interpolate. By default, every numeric one that has an axis or a grid."""
     missing_value: _NumberOrNone | None = None
     """One more stored value that means missing, or `none`."""
     mask: Mask = "all"
@@ -232,14 +211,18 @@ class Output(Section):
 class Operation(Section):
     """What is computed, whatever holds the data."""
 
-    axes: dict[str, Axis] = Field(json_schema_extra={"minProperties": 1, "maxProperties": MAX_AXES})
+    axes: dict[str, Axis] = Field(
+        default_factory=dict, json_schema_extra={"minProperties": 1, "maxProperties": MAX_AXES}
+    )
     """One to three dimensions to interpolate along, by name, or by number if they have none."""
+    grid: GridSettings | None = None
+    """A grid on the Earth to put the data on, after any axes."""
     method: Annotated[
-        Annotated[_Method, Tag(_NAME)] | Annotated[dict[str, _Method], Tag(_MAPPING)],
+        Annotated[MethodName, Tag(_NAME)] | Annotated[dict[str, MethodName], Tag(_MAPPING)],
         Discriminator(lambda value: _MAPPING if isinstance(value, Mapping) else _NAME),
     ] = "linear"
     """One method for all variables, or a mapping by variable."""
-    off_grid: _OffGrid = math.nan
+    off_grid: OffGrid = math.nan
     """The result beyond the nodes: nan (the default), a number, clamp, extrapolate or error."""
     missing: Annotated[str, one_of("propagate", "skip")] = "propagate"
     """Whether a missing value spoils the outputs beside it, or is skipped."""
@@ -256,8 +239,15 @@ class Operation(Section):
         is_set = "method" in self.model_fields_set
         return self.method if is_set and isinstance(self.method, str) else None
 
+    @property
+    def stores(self) -> list[Stored]:
+        """The other files that it reads."""
+        return [x for step in (*self.axes.values(), self.grid) if step for x in step.stores]
+
     @model_validator(mode="after")
-    def _check_min_valid(self) -> Self:
+    def _check_keys_together(self) -> Self:
+        if not (self.axes or self.grid):
+            raise ValueError("axes or grid is required")
         if not 0 <= self.min_valid <= 1:
             raise ValueError(f"min_valid is a share, from 0 to 1, not {self.min_valid}")
         if self.min_valid and self.missing != "skip":

@@ -8,9 +8,8 @@ from typing import Any, Self
 
 from gpubatch.arrays import Region, Shape
 from gpubatch.arrays.caching import CachedArray
-from gpubatch.arrays.regions import pieces, regular_edges, shape_of, within
+from gpubatch.arrays.regions import clipped, pieces, regular_edges, shape_of, within
 from gpubatch.backends.backend import ThreadContext
-from gpubatch.backends.program import can_write
 from gpubatch.cf.casting import cast
 from gpubatch.cf.fields import Field
 from gpubatch.errors import JobFailedError, LostValueError, OffGridError
@@ -41,7 +40,7 @@ class SlabEvaluator:
         Missing outputs are counted in each stored object.
         """
         fields, shape = self._fields, (len(self._fields), *shape_of(region))
-        is_direct = can_write(fields[0].encoding, self._operator.dtype)
+        is_direct = self._operator.writes(fields[0].encoding)
         encodings = [x.encoding if is_direct else x.operator.encoding for x in fields]
         with naming_failures("interpolate", fields[0].name, region):
             memory = context.host.take("out", shape, encodings[0].stored)
@@ -79,7 +78,7 @@ class SlabEvaluator:
         start, stop = region[dim].start, region[dim].stop
         totals = [Missing()] * len(target.encodings) * len(target.pieces)
         for low, high in itertools.pairwise((start, (start + stop) // 2, stop)):
-            half, *parts = (_clipped(x, dim, low, high) for x in (region, *target.pieces))
+            half, *parts = (clipped(x, dim, low, high) for x in (region, *target.pieces))
             out = target.memory[:, *within(half, region)]
             memory = context.host.take(("half", shape), out.shape, out.dtype)
             least = work.members(shape_of(half)) * work.stencil_bytes
@@ -88,8 +87,3 @@ class SlabEvaluator:
             )
             totals = [Missing(*map(int.__add__, *x)) for x in zip(totals, found, strict=True)]
         return Result(target.memory, totals)
-
-
-def _clipped(region: Region, dim: int, low: int, high: int) -> Region:
-    start, stop = (min(max(at, low), high) for at in (region[dim].start, region[dim].stop))
-    return (*region[:dim], slice(start, stop), *region[dim + 1 :])

@@ -10,7 +10,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from gpubatch.arrays import Region, Shape
-from gpubatch.backends.program import can_read, can_write
+from gpubatch.backends.program import can_read
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
 from gpubatch.config.schema import Output
@@ -105,7 +105,7 @@ def plan_fields(
 
     def plan(group: tuple[Field, ...]) -> list[Plan]:
         field = group[0]
-        stored, is_direct = field.encoding.stored, can_write(field.encoding, field.operator.dtype)
+        stored, is_direct = field.encoding.stored, field.operator.writes(field.encoding)
         growth = max(0, stored.itemsize - is_direct * field.operator.dtype.itemsize)
         cast = len(group) * growth + _CAST_BYTES * (not is_direct) + 2 * growth
         work = workload_of(field)._replace(variables=len(group), cast_itemsize=cast)

@@ -17,8 +17,6 @@ from gpubatch.errors import GpubatchError, JobFailedError, StoreError
 from gpubatch.operators.contract import VALUES
 from gpubatch.planning.workload import READ_GROUP_BYTES
 
-_keeping = threading.RLock()
-
 
 def region_of(variable: Variable, dims: Sequence[str], region: Region) -> Region:
     """The part of a variable that lies in a region over `dims`, and all of its other dimensions."""
@@ -68,11 +66,11 @@ class Reader:
         return np.asarray(ordered)
 
     def knows(self, number: int) -> bool:
-        return not any(x.is_lazy for x in self._positions[number].variables)
+        return number == VALUES or not any(x.is_lazy for x in self._positions[number].variables)
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._kept:
-            with _keeping:
+            with self._kept.setdefault((threading.Lock, key), threading.Lock()):
                 if key not in self._kept:
                     made = make()
                     self.context.backend.wait()

@@ -14,7 +14,8 @@ COLUMN_AT, COLUMN_STEP = NODES, NODES + 1
 FOUND_CELL, FOUND_NODES = NODES, NODES + 1
 
 # Between cells, the parameters open with a band of the weight matrix for each target cell: its
-# first source cell or its state, how many it overlaps, and where its weights start. With
+# first source cell or its state, how many it overlaps, and where its weights start. In a sparse
+# matrix that cell is 0, and a cell follows each weight. With
 # per-column nodes they are a header, then the two bounds of each target cell.
 BAND_FIRST, BAND_COUNT, BAND_WEIGHTS, BAND_SIZE = range(4)
 

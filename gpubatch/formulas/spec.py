@@ -24,11 +24,12 @@ class Method:
     # Between cells, in place of a mean:
     adds: bool = False  # each source cell is shared out, so that the total is kept
     pick: Callable[[Compiler, "Blend", "Folder"], Formula] | None = None  # one value is chosen
+    sparse: "Method | None" = None  # it applies that method's weights, from a sparse matrix
 
     @property
     def copies_bits(self) -> bool:
         """Whether every output is one of the inputs."""
-        return self.width == 1 or self.pick is not None
+        return (self.sparse or self).width == 1 or self.pick is not None
 
     @property
     def takes_cells(self) -> bool:
@@ -112,6 +113,7 @@ class Blend(NamedTuple):
     target: Storage | None = None
     min_valid: float = 0
     turn: float = 0
+    sparse: Method | None = None
     # For a method that compares the words that it copies:
     half: bool = False  # they hold float16
     markers: tuple[int, ...] = ()  # these integers mean missing

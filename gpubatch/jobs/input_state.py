@@ -144,7 +144,7 @@ class InputState:
             [(x.name, x.dims, x.encoding, _meaning(x)) for x in field.variables],
             field.dims,
             field.encoding,
-            [step.operator.method.name for step in field.steps],
+            [method.name for method in field.methods],
             sorted(
                 (x.subject, x.rule) for x in self._contents.conclusions if x.subject in subjects
             ),

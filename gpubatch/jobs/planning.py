@@ -61,7 +61,7 @@ def plan_work(
 def describe_variables(plans: list[Plan]) -> dict[str, Any]:
     return {
         field.name: {
-            "method": " then ".join(dict.fromkeys(x.operator.method.name for x in field.steps)),
+            "method": " then ".join(dict.fromkeys(x.name for x in field.methods)),
             "dtype": str(field.encoding.stored),
             "dims": list(field.dims),
             "shape": list(field.shape),

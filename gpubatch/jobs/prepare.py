@@ -19,7 +19,8 @@ from gpubatch.cf.roles import with_roles
 from gpubatch.cf.selection import select
 from gpubatch.cf.variable import Dataset
 from gpubatch.config.loading import dump_job, settings_of
-from gpubatch.config.schema import Job, Stored
+from gpubatch.config.schema import Job
+from gpubatch.config.shared_schema import Stored
 from gpubatch.config.values import SAMPLE_PREFIX
 from gpubatch.errors import JobRefusedError
 from gpubatch.execution.plan import Plan, plan_fields
@@ -107,9 +108,7 @@ def guarded_locations(job: Job) -> list[Location]:
 
 def input_locations(job: Job) -> list[Location]:
     locations = [Location(job.input.path, job.input.storage_options)]
-    locations += [
-        Location(x.path, x.storage_options) for axis in job.axes.values() for x in axis.stores
-    ]
+    locations += [Location(x.path, x.storage_options) for x in job.stores]
     return [location for location in locations if not location.path.startswith(SAMPLE_PREFIX)]
 
 
@@ -133,6 +132,8 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
         if stored.path == job.input.path:
             return source
         other = with_marker(sources.open(stored, key), marker, set())
+        if key.startswith(("grid.to", "grid.weights")):
+            return other
         # What goes with the input's own dimensions is chosen with them.
         variable = other.variables.get(stored.variable or "")
         dims = set(other.dims if not variable or states_formula(variable, other) else variable.dims)

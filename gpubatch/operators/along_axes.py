@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,7 @@ class AlongAxes(Operator):
         self.layout, self.axes, self.method, self.encoding = layout, tuple(axes), method, out
         self.geometry, self.shape, self.arity = layout.geometry, layout.out_shape, len(axes)
         self.sources = self.geometry.sources
+        self.members = math.prod(self.shape[dim] for dim in self.geometry.batch)
         dtype, off_grids = self.dtype, [check_axis(axis).rules.off_grid for axis in axes]
         # Off the grid along several axes, an error outranks NaN, and NaN a number.
         ranks = [(x != "error", fills.is_numeric(x)) for x in off_grids]
@@ -63,6 +64,7 @@ class AlongAxes(Operator):
         self.program = Program(self.geometry, self.spec, [x.parameters for x in self.tables], plain)
         self.stacked = self.program._replace(geometry=self.geometry.stacked(), fills=coded)
         self.signature = (self.spec, out, coded.tobytes())
+        self.owner: Hashable = self  # names its buffers, so that operators can share them
         self._probes: dict[str, AlongAxes] = {}
 
     @abstractmethod
@@ -138,7 +140,7 @@ class AlongAxes(Operator):
         for k, (part, dtype) in enumerate(zip(self.position_regions(region), dtypes, strict=True)):
             if self.method.takes_cells:
                 found.append(
-                    cells := inputs.context.host.take((self, k), (1, *shape_of(part)), dtype)
+                    cells := inputs.context.host.take((self.owner, k), (1, *shape_of(part)), dtype)
                 )
                 cells.flat = sum(x.start for x in part) + np.arange(cells.size)
             else:
@@ -225,6 +227,7 @@ def _blend_of(
     blend = Blend(
         word, parts, taps, weights, skips, own, min_valid=treatment.min_valid if skips else 0
     )
+    blend = blend._replace(sparse=method.sparse)
     if method.pick:
         word = word if dtype.char in "e?" else dtype.type
         markers = tuple(map(int, out.missing))

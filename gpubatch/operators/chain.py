@@ -38,14 +38,14 @@ class Chain(Operator):
         )
 
     def needs(self, region: Region, inputs: Inputs) -> Iterator[tuple[int, Region]]:
-        for number, part in self.second.needs(region, _Intermediate(self.first, inputs, math.inf)):
+        for number, part in self.second.needs(region, Intermediate(self.first, inputs, math.inf)):
             if number == VALUES:
                 yield from self.first.needs(part, inputs)
             else:
                 yield self.first.arity + number, part
 
     def apply(self, region: Region, inputs: Inputs, target: Target, limit: float) -> Result:
-        between = _Intermediate(self.first, inputs, limit)
+        between = Intermediate(self.first, inputs, limit)
         return self.second.apply(region, between, target, limit / _growth(between.work))
 
 
@@ -55,7 +55,7 @@ def _growth(work: Workload) -> float:
     return 1 + held / work.output_bytes(work.whole)
 
 
-class _Intermediate:
+class Intermediate:
     """An operator's output, as the `Inputs` of the next. `limit` is for the two together."""
 
     def __init__(self, operator: Operator, inputs: Inputs, limit: float) -> None:
@@ -73,7 +73,7 @@ class _Intermediate:
         return self._inputs.positions(self._operator.arity + number, region, dtype)
 
     def knows(self, number: int) -> bool:
-        return self._inputs.knows(self._operator.arity + number)
+        return self._inputs.knows(number if number == VALUES else self._operator.arity + number)
 
     def view(self, region: Region) -> Array | None:
         if not self._fits(shape_of(region)):

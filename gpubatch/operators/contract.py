@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from gpubatch.arrays import Array, DType, Edges, Region, Shape
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.backends.backend import ThreadContext
+from gpubatch.backends.program import can_write
 from gpubatch.planning.workload import Workload
 
 VALUES = -1  # stands for the values among the numbers of an operator's inputs
@@ -33,7 +34,7 @@ class Inputs(Protocol):
         """Positions, or per-column nodes, in C order."""
 
     def knows(self, number: int) -> bool:
-        """Whether those can be read before anything is computed."""
+        """Whether those can be read before anything is computed. VALUES asks of its own tables."""
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """What `make` gave the first time that any thread asked."""
@@ -65,11 +66,15 @@ class Operator(ABC):
     encoding: Encoding  # of the output as it is computed; only an integer type has markers
     arity: int  # how many arrays of positions and per-column nodes it takes
     reads_in_place: bool  # whether values that are in memory need no copy
+    casts = True  # whether it writes any encoding that a kernel can, and not only its own
     signature: Hashable  # operators on the same axes and dimensions are the same if this is
 
     @property
     def dtype(self) -> DType:
         return self.encoding.stored
+
+    def writes(self, encoding: Encoding) -> bool:
+        return can_write(encoding, self.dtype) if self.casts else encoding == self.encoding
 
     @abstractmethod
     def workload(self, chunks: Shape) -> Workload:

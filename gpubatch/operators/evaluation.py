@@ -41,15 +41,24 @@ class Evaluation:
         members = shape[0] * math.prod(shape[1 + dim] for dim in operator.geometry.batch)
         most = limit / members / operator.dtype.itemsize
         passes = partial(operator.passes, self.positions, self._inputs, most)
-        window, part = self._once(most, lambda: next(passes()))
-        if part is None:
+
+        def only_window() -> Window | None:
+            window, part = next(passes())
+            return window if part is None else None
+
+        # Every member of the batch has the same windows, unless it has positions of its own.
+        is_shared = not any(map(operator.layout.varies_over_batch, range(len(operator.axes))))
+        key = (operator, repr(operator.position_regions(self.region)), most)
+        is_repeated = is_shared and members < shape[0] * operator.members
+        if window := self._inputs.once(key, only_window) if is_repeated else only_window():
             self.out = self.run(window, self.region, self._on_device, self.out)
-        for window, some in () if part is None else passes():
-            operator.apply_pass(window, some, self)
+        else:
+            for window, some in passes():
+                operator.apply_pass(window, some, self)
         return Result(self.out, self._count_missing())
 
     def take(self, use: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-        return self._inputs.context.values.take((self._operator, use), shape, dtype)
+        return self._inputs.context.values.take((self._operator.owner, use), shape, dtype)
 
     def run(self, window: Window, region: Region, positions: list[Any], out: Array) -> Array:
         """Interpolate the members of a region. The result is in the memory of `out`."""

@@ -21,12 +21,15 @@ def operator_for(
     values: Encoding,
     treatment: Treatment,
 ) -> AlongAxes:
-    dtype = result_type(values.floating if values.packed else values.stored, method)
-    encoding = Encoding(dtype, () if dtype.kind in "fc" else values.missing)
     kind: type[AlongAxes] = StencilOperator
     if method.takes_cells:
         check_grid(method, layout)
         kind = WeightsOperator
     if any(isinstance(axis.nodes, ColumnNodes) for axis in axes):
         kind = ColumnOperator
-    return kind(layout, axes, method, encoding, treatment)
+    return kind(layout, axes, method, computed_encoding(values, method), treatment)
+
+
+def computed_encoding(values: Encoding, method: Method) -> Encoding:
+    dtype = result_type(values.floating if values.packed else values.stored, method)
+    return Encoding(dtype, () if dtype.kind in "fc" else values.missing)

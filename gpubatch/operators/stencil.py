@@ -31,8 +31,9 @@ class StencilOperator(AlongAxes):
 
     def _table(self, axis: AxisSpec, state: int) -> AxisTable:
         if axis.nodes is None and axis.rules.period is None and not axis.rules.log:
+            rules = axis.rules
             return _index_table(
-                axis.size, axis.positions, self.dtype, self.method, axis.rules.edge, state
+                axis.size, axis.positions, self.dtype, self.method, rules.edge, rules.extent, state
             )
         return _node_table(axis, self.dtype, self.method, state)
 
@@ -132,7 +133,7 @@ class StencilOperator(AlongAxes):
 
 @lru_cache(maxsize=256)
 def _index_table(
-    size: int, positions: DType, values: DType, method: Method, edge: Any, state: int
+    size: int, positions: DType, values: DType, method: Method, edge: Any, extent: Any, state: int
 ) -> AxisTable:
     spec = axis_table.stencil_spec(size <= _LAST_EXACT_FLOAT32, positions, values, method, edge)
     ends = np.array(sorted({0, min(1, size - 1), max(0, size - 2), size - 1}), spec.coordinate)
@@ -140,6 +141,7 @@ def _index_table(
         ends, axis_table.rounding_at(size - 1, positions), edge, lone_width=1
     )
     header[slots.OFF_STATE] = state
+    _reach_out(header, extent)
     return AxisTable(spec._replace(indexed=True).on(size), size, header, 0, size)
 
 
@@ -172,14 +174,17 @@ def _node_table(axis: AxisSpec, values: DType, method: Method, state: int) -> Ax
 
     density, index = _search_index(rising)
     header = axis_table.make_header(rising, rounding, edge)
-    if extent:
-        low, high = sorted(sign * end for end in extent)
-        header[slots.LOWEST] = min(header[slots.LOWEST], low - rounding)
-        header[slots.HIGHEST] = max(header[slots.HIGHEST], high + rounding)
+    _reach_out(header, extent and [sign * end for end in extent], rounding)
     inner_rounding = rounding if nodes.dtype.kind == "f" else 0
     header[slots.SIGN :] = sign, inner_rounding, density, state, base, period or 0
     parameters = np.concatenate([header, rising, index])
     return AxisTable(spec.on(len(rising)), len(rising), parameters, shift, cycle)
+
+
+def _reach_out(header: Array, extent: Any, rounding: float = 0) -> None:
+    if extent:
+        header[slots.LOWEST] = min(header[slots.LOWEST], min(extent) - rounding)
+        header[slots.HIGHEST] = max(header[slots.HIGHEST], max(extent) + rounding)
 
 
 def _search_index(rising: Array) -> tuple[float, Array]:

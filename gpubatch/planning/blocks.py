@@ -71,12 +71,14 @@ def choose_slab(work: Workload, unit: Shape, limits: Limits, threads: int) -> Sh
         for size, natural, step in zip(whole, work.natural, unit, strict=True)
     )
 
+    together = min(work.together, work.members(whole))
+
     def allowed(slab: Shape) -> bool:
         fits = work.fits(slab, work.window_bytes(slab), limits)
         return fits and count_blocks(whole, slab) >= threads
 
     def is_enough(slab: Shape) -> bool:
-        return work.moved_bytes(slab) >= MIN_SLAB_BYTES
+        return work.moved_bytes(slab) >= MIN_SLAB_BYTES and work.members(slab) >= together
 
     return _grow(shrink(covering, unit, work.order, allowed), whole, work.order, is_enough, allowed)
 

@@ -47,6 +47,7 @@ class Workload(NamedTuple):
     stored_chunk_bytes: int = 0
     extras: tuple[Extra, ...] = ()
     variables: int = 1
+    together: int = 1  # members that a slab should have, to share the cost of its tables
     cast_itemsize: int = 0  # of the temporaries that `output.dtype` needs
 
     @property

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpubatch.arrays import Array
-from gpubatch.backends.cpu.loops import column_tiles, memory, paths, sums, tiles, untiled
+from gpubatch.backends.cpu.loops import (
+    column_tiles,
+    memory,
+    paths,
+    sparse_rows,
+    sums,
+    tiles,
+    untiled,
+)
 from gpubatch.backends.cpu.loops.compiler import compile_stage
 from gpubatch.backends.operands import (
     Loop,
@@ -55,6 +63,8 @@ def schedule_for(operands: Operands, spec: KernelSpec) -> Schedule:
     """Compile what the call needs, and lay out its loops."""
     if operands.nodes:
         return _column_schedule(operands, spec)
+    if spec.blend.sparse:
+        return _sparse_schedule(operands, spec.blend)
     if spec.stencils[0].method.takes_cells:
         return _sum_schedule(operands, spec.blend)
     blend, taps, axes = spec.blend, spec.blend.taps, len(spec.stencils)
@@ -199,6 +209,32 @@ def _sum_schedule(operands: Operands, blend: Blend) -> Schedule:
     }
     nbytes = memory.STAGING + summed * (1 + blend.skips) * room * sums.SUM_BYTES
     return _schedule(compile_stage(build, blend).ctypes, memory.SUMS, fields, nbytes)
+
+
+def _sparse_schedule(operands: Operands, blend: Blend) -> Schedule:
+    loops = loops_of(operands)
+    line, batch = (_longest_inner([x for x in loops if x.shared == y], 1) for y in (False, True))
+    # Unless the batch is innermost, a short run's weights stay in the cache for all its members.
+    is_inner = abs(batch.values) < abs(operands.axis_strides()[0])
+    length, members = min(line.size, _SHARED_RUN), batch.size if is_inner else sparse_rows.TOGETHER
+    others = [_row(loop) for loop in loops if loop is not line and loop is not batch]
+    table = _table([*others, _row(line, length, memory.RUN), _row(batch, members, memory.STRIP)])
+    fields = {
+        "lines": math.prod(table[0].tolist()),
+        "mapper": compile_stage(tiles.build_mapper, table.shape[1]).address,
+        "table": table,
+        "line_size": line.size,
+        "line_piece": length,
+        "line_rows": line.positions[0] // np.dtype(np.int64).itemsize,
+        "line_out_bytes": line.out,
+        "members": batch.size,
+        "member_piece": members,
+        "member_out_bytes": batch.out,
+        "line_words": batch.values // bytes_of(blend.source_word),
+        "axis_bytes": operands.axis_strides(),
+    }
+    stage = compile_stage(sparse_rows.build_sparse_lines, blend)
+    return _schedule(stage.ctypes, memory.SUMS, fields, memory.STAGING)
 
 
 def _schedule(walk: Any, kind: np.dtype[np.void], fields: dict[str, Any], nbytes: int) -> Schedule:

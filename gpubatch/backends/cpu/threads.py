@@ -20,13 +20,15 @@ _FEWEST_SHARING = 16
 _PAGE = 4096
 
 
+def usable_threads() -> int:
+    """Every core, unless the caller is itself one of several threads."""
+    return _cores() if threading.current_thread() is threading.main_thread() else 1
+
+
 def threads_for(outputs: int, most: int | None = None) -> int:
-    """By default every core, unless the caller is itself one of several threads."""
     if outputs < 2 * _FEWEST_OUTPUTS:
         return 1
-    if most is None:
-        most = _cores() if threading.current_thread() is threading.main_thread() else 1
-    return min(most, _MOST_THREADS, outputs // _FEWEST_OUTPUTS)
+    return min(most or usable_threads(), _MOST_THREADS, outputs // _FEWEST_OUTPUTS)
 
 
 def share_out(run: Callable[[Call], None], call: Call, geometry: Geometry, threads: int) -> None:

@@ -2,11 +2,12 @@
 
 from gpubatch.backends.gpu.launch import Grid, Launch, build_step_count, depth_of
 from gpubatch.backends.operands import Loop, Operands, loops_of, word_strides
-from gpubatch.formulas.averages import build_band, build_band_sample
+from gpubatch.formulas.averages import build_band
 from gpubatch.formulas.blend import build_store
 from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers, Pointer
 from gpubatch.formulas.indexing import generate_offset, generate_subscripts
 from gpubatch.formulas.locate import build_into_window, build_locate
+from gpubatch.formulas.sparse import build_any_band_sample
 from gpubatch.formulas.spec import Blend, KernelSpec, StencilSpec
 
 _MOST_OUTPUTS_PER_THREAD = 16
@@ -53,7 +54,7 @@ def _build_points(
 ) -> Formula:
     subscripts = jit(generate_subscripts(rank, "C", Index))
     offset, step_count = jit(generate_offset(rank, Index)), build_step_count(jit, rank, Index)
-    own = build_band_sample(jit, blend) if stencils[0].method.takes_cells else None
+    own = build_any_band_sample(jit, blend, Index) if stencils[0].method.takes_cells else None
     store = build_store(jit, blend, Index, own)
     stencil0, stencil1, stencil2 = (
         _build_stencil(jit, stencils, axis, offset, Index) for axis in range(MAX_AXES)

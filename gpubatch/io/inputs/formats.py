@@ -68,14 +68,20 @@ FORMATS = (
 )
 
 
-def format_of(location: Location) -> Format:
+POINTS = Format("CSV", lambda _location: True, "points:open_points", _list_files)
+
+
+def format_of(location: Location, key: str = "") -> Format:
+    """`key` is the job's name for the path."""
+    if key == "grid.to.points":
+        return POINTS
     return next(x for x in FORMATS if x.recognises(location))
 
 
 def open_dataset(location: Location, key: str, group: str = "", mask: str = "all") -> Dataset:
     """Open the input at a location. `key` is the job's name for its path, for messages."""
     try:
-        name = f"{__package__}.{format_of(location).opener}"
+        name = f"{__package__}.{format_of(location, key).opener}"
         opener = partial(pkgutil.resolve_name(name), location, [*filter(None, group.split("/"))])
         files = retries.retrying(opener, retries.DELAYS[:_RETRIES_AT_FIRST])
         return join({path: with_masks(x, mask) for path, x in files.items()})

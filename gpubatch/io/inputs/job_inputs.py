@@ -12,7 +12,8 @@ from zarr.storage import MemoryStore
 from gpubatch.arrays.versions import ABSENT, Stamps, number_of
 from gpubatch.cf.conventions import describing_variables
 from gpubatch.cf.variable import Dataset
-from gpubatch.config.schema import Input, Stored
+from gpubatch.config.schema import Input
+from gpubatch.config.shared_schema import Stored
 from gpubatch.config.values import SAMPLE_PREFIX
 from gpubatch.errors import StoreError
 from gpubatch.io.inputs.formats import format_of, open_dataset

@@ -41,6 +41,7 @@ SCHEDULE = _record(
 SUMS = _record(
     *("lines", "mapper", "table", "room"),
     *("line_size", "line_piece", "line_words", "line_out_bytes"),
+    *("line_rows", "members", "member_piece", "member_out_bytes"),  # of a sparse matrix
     axis_bytes=MAX_AXES,
 )
 

@@ -1,0 +1,161 @@
+"""Grids that have a latitude and a longitude for each cell, and perhaps its corners."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpubatch.arrays import Array
+from gpubatch.arrays.regions import cut, whole
+from gpubatch.arrays.views import Selected
+from gpubatch.cf import times, units
+from gpubatch.cf.horizontal.located import (
+    Located,
+    degrees_in,
+    in_memory,
+    lowest_of,
+    read_degrees,
+    with_caps,
+)
+from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.grids.curvilinear import Curvilinear
+from gpubatch.grids.grid import Degrees, Grid
+from gpubatch.grids.lines import Line
+from gpubatch.grids.rectilinear import Rectilinear
+from gpubatch.grids.topology import topology_of
+from gpubatch.grids.unstructured import Unstructured
+
+_CORNERS = re.compile(r"b(ou)?nds?|vert|corner|(^|_)[bc]$")
+_EASTWARD = re.compile(r"n?(x|i|lon).*|.*(_x|lon|longitude)|west_east.*|xi_.*|n?col(umn)?s?")
+_FACES = 6  # of a cubed sphere
+Pair = tuple[Variable, Variable]  # a longitude and a latitude
+
+
+def is_temporal(dim: str, dataset: Dataset) -> bool:
+    coordinate = dataset.coordinate(dim)
+    return "time" in dim.lower() or dim == "t" or bool(coordinate and times.is_time(coordinate))
+
+
+def without_repeats(variables: tuple[Variable, ...], dataset: Dataset) -> tuple[Variable, ...]:
+    """Drops each leading dimension along which none of them changes, as WRF's do not in time."""
+    while len(dims := variables[0].dims) > 1:
+        may_repeat = len(dims) > 2 or variables[0].shape[0] == 1 or is_temporal(dims[0], dataset)
+        if not (may_repeat and all(x.dims[0] == dims[0] and _repeats(x) for x in variables)):
+            break
+        variables = tuple(_at(x, {dims[0]: 0}) for x in variables)
+    return variables
+
+
+def locate_cells(given: Pair, settled: Pair, dataset: Dataset) -> Located:
+    """`settled` are the `given` ones without their repeats."""
+    pair, stated = tuple(map(in_memory, settled)), _corners_of(given, dataset)
+    dims, shape, uses = pair[1].dims, pair[1].shape, (*settled, *(stated or ()))
+    dropped = {dim: 0 for dim in given[1].dims if dim not in dims}
+    corners = stated and tuple(in_memory(_at(x, dropped)) for x in stated)
+    is_cube = len(dims) == 3 and shape[0] == _FACES and not is_temporal(dims[0], dataset)
+    if len(dims) == 1 or is_cube or min(shape[-2:]) < 2:
+        read = partial(read_degrees, dims, *pair)
+        mesh = Unstructured(shape, read, corners and partial(_read_corners, dims, corners))
+        lowest = lowest_of(pair[0].read() * degrees_in(pair[0]))
+        return Located(pair[1].name, dims, (mesh,), uses, lowest=lowest)
+    if len(dims) > 3:
+        raise ValueError(f"'{pair[1].name}' varies over {dims}; choose one grid with input.select")
+
+    steps = [{dims[0]: k} for k in range(shape[0])] if len(dims) == 3 else [{}]
+    plane = dims[-2:]
+    if _EASTWARD.fullmatch(plane[0].lower()) and not _EASTWARD.fullmatch(plane[1].lower()):
+        plane = plane[::-1]
+    east, north = read_degrees(plane, *(_at(x, steps[0]) for x in pair))
+    located = Located(pair[1].name, plane, (), uses, lowest=lowest_of(east))
+    if len(steps) == 1 and not corners and (grid := _graticule(east, north)):
+        return replace(located, grids=(grid,))
+    topology = topology_of(east, north)
+    if not topology.is_periodic and (turned := topology_of(east.T, north.T)).is_periodic:
+        plane, topology, east = plane[::-1], turned, east.T
+
+    def grid_at(step: dict[str, int]) -> Grid:
+        centres: Degrees = partial(read_degrees, plane, *(_at(x, step) for x in pair))
+        own = corners and partial(_read_corners, plane, tuple(_at(x, step) for x in corners), dims)
+        return Curvilinear(east.shape, centres, own or None, topology)
+
+    grids = tuple(map(grid_at, steps))
+    return replace(located, dims=plane, grids=grids, moves_along=next(iter(steps[0]), None))
+
+
+def _at(variable: Variable, indices: dict[str, int]) -> Variable:
+    if not indices.keys() & set(variable.dims):
+        return variable
+    dims, data = tuple(dim for dim in variable.dims if dim not in indices), variable.data
+    if hasattr(data, "ndim"):
+        data = data[tuple(indices.get(dim, slice(None)) for dim in variable.dims)]
+    else:
+        data = Selected(data, [indices.get(dim) for dim in variable.dims])
+    return replace(variable, dims=dims, data=data)
+
+
+def _repeats(variable: Variable) -> bool:
+    rest, first = whole(variable.shape[1:]), None
+    for _, part in cut(slice(0, variable.shape[0]), variable.edges[0]):
+        steps = np.asarray(variable.data[(part, *rest)])
+        first = steps[:1] if first is None else first
+        if not ((steps == first) | (steps != steps) & (first != first)).all():
+            return False
+    return True
+
+
+def _graticule(east: Array, north: Array) -> Grid | None:
+    """Some models write out the latitude and longitude of every cell of a plain grid."""
+    if (east[-1] == east[0]).all() and (east == east[0]).all() and (north == north[:, :1]).all():
+        with suppress(ValueError):
+            x = Line(east[0].copy(), period=360)
+            return Rectilinear(with_caps(Line(north[:, 0].copy(), pole=90), x), x)
+    return None
+
+
+def _corners_of(centres: Pair, dataset: Dataset) -> Pair | None:
+    """By `bounds`, or else by a name like the centres' and a shape that fits theirs."""
+    found = []
+    for centre, word in zip(centres, ("lon", "lat"), strict=True):
+        stem = re.sub(r"cent(er|re)|_m$|_", "", centre.name.lower()).rstrip("s")
+        named = [
+            x
+            for name, x in dataset.variables.items()
+            if word in name.lower()
+            and _CORNERS.search(name.lower())
+            and stem in name.lower().replace("_", "").replace("corner", "")
+        ]
+        stated = dataset.variables.get(str(centre.attrs.get("bounds")))
+        fitting = [x for x in ([stated] if stated else named) if _are_corners(x, centre)]
+        if len(fitting) != 1:
+            return None
+        inherited = {} if units.stated(fitting[0].attrs) else {"units": centre.attrs.get("units")}
+        found.append(replace(fitting[0], attrs={**fitting[0].attrs, **inherited}))
+    return found[0], found[1]
+
+
+def _are_corners(corners: Variable, centres: Variable) -> bool:
+    """Each cell's own, along one more dimension; or the ones that rows and columns share."""
+    others = [size for dim, size in corners.sizes.items() if dim not in centres.dims]
+    if len(others) == 1 and set(centres.dims[-2:]) <= set(corners.dims):
+        return corners.is_numeric and others[0] > 2
+    shared = (*centres.shape[:-2], *(size + 1 for size in centres.shape[-2:]))
+    return corners.is_numeric and len(shared) > 1 and corners.shape == shared
+
+
+def _read_corners(
+    dims: tuple[str, ...], corners: Any, stored: tuple[str, ...] = ()
+) -> tuple[Array, Array]:
+    """A row for each cell. `stored` are the centres' dimensions, if not in the order of `dims`."""
+    if set(dims) <= set(corners[0].dims):
+        return read_degrees(dims, *corners)
+    found = read_degrees(corners[0].dims, *corners)
+    if stored and stored[-2:] != dims:
+        found = found[0].T, found[1].T
+    east, north = (
+        np.stack([x[..., :-1, :-1], x[..., :-1, 1:], x[..., 1:, 1:], x[..., 1:, :-1]], -1)
+        for x in found
+    )
+    return east, north

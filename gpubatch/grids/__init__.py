@@ -1,0 +1,1 @@
+"""Grids on the Earth, and the positions and weights that take one to another."""

@@ -1,0 +1,129 @@
+"""Grids with a latitude and a longitude for each row and column."""
+
+import itertools
+
+import numpy as np
+
+from gpubatch.arrays import Array, Region, Shape
+from gpubatch.grids.cache import cached
+from gpubatch.grids.geometry.quadrilaterals import extrapolate
+from gpubatch.grids.geometry.vectors import normalised, to_vectors
+from gpubatch.grids.grid import Degrees, Grid, along_sphere, middles_of
+from gpubatch.grids.stated import StatedCorners
+from gpubatch.operators.unfolding import Topology
+
+_ROWS_AT_ONCE = 64
+
+
+class Curvilinear(Grid):
+    def __init__(
+        self, shape: Shape, centres: Degrees, corners: Degrees | None, topology: Topology
+    ) -> None:
+        super().__init__(shape)
+        self._read, self.topology = centres, topology
+        self._stated = corners and StatedCorners(corners, self.cache)
+        joins = " with a periodic seam" * topology.is_periodic
+        joins += " and a fold" * bool(topology.first or topology.last)
+        self.description = f"a curvilinear grid of {shape[0]} x {shape[1]}{joins}"
+
+    @cached
+    def surrounded(self) -> tuple[Array, Array]:
+        """The centres with one more all round, and which of them are of real cells.
+
+        The others are extrapolated, and so are those beside the missing cells of a land block.
+        """
+        (height, width), topology = self.shape, self.topology
+        longitudes, latitudes = self._read()
+        out = np.full((height + 2, width + 2, 3), np.nan)
+        inner = out[1:-1, 1:-1]
+        for start in range(0, height, _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            inner[part] = to_vectors(longitudes[part], latitudes[part])
+        inner[_placeholders(longitudes, latitudes)] = np.nan
+        if self._stated and len(lost := np.flatnonzero(np.isnan(inner[..., 0]))):
+            inner[*np.divmod(lost, width)] = middles_of(self._stated.polygons(lost))
+        if topology.is_periodic:
+            out[1:-1, [0, -1]] = inner[
+                topology.stored(np.arange(height)[:, None], np.r_[-1, width])
+            ]
+        for fold, j in ((topology.first, -1), (topology.last, height)):
+            if fold:
+                out[j + 1] = inner[topology.stored(np.array(j), np.arange(-1, width + 1))]
+        is_real = ~np.isnan(out[..., 0])
+        extrapolate(out)
+        extrapolate(out.swapaxes(0, 1))
+        return out, is_real
+
+    def centres(self, cells: Array) -> Array:
+        centres, is_real = self.surrounded()
+        j, i = np.divmod(cells, self.shape[1])
+        return np.where(is_real[j + 1, i + 1, None], centres[j + 1, i + 1], np.nan)
+
+    def polygons(self, cells: Array) -> Array:
+        if self._stated:
+            return self._stated.polygons(cells)
+        j, i = np.divmod(cells, self.shape[1])
+        polygons = around(self._derived_corners(), j, i)
+        polygons[~self.surrounded()[1][j + 1, i + 1]] = np.nan
+        return polygons
+
+    @cached
+    def _derived_corners(self) -> Array:
+        centres = self.surrounded()[0]
+        corners = np.empty((len(centres) - 1, centres.shape[1] - 1, 3))
+        for start in range(0, len(corners), _ROWS_AT_ONCE):
+            rows = centres[start : start + _ROWS_AT_ONCE + 1]
+            rows = rows[1:] + rows[:-1]
+            corners[start : start + _ROWS_AT_ONCE] = normalised(rows[:, 1:] + rows[:, :-1])
+        return corners
+
+    def count_once(self, cells: Array) -> Array:
+        if not self.topology.is_periodic:
+            return cells
+        j, i = self.topology.stored(*np.divmod(cells, self.shape[1]))
+        return np.asarray(cells[j * self.shape[1] + i == cells])
+
+    def x_directions(self, region: Region) -> Array:
+        (rows, columns), centres = region, self.surrounded()[0]
+        part = centres[rows.start + 1 : rows.stop + 1, columns.start : columns.stop + 2]
+        return along_sphere(part[:, 2:] - part[:, :-2], part[:, 1:-1])
+
+    @cached
+    def quadrilaterals(self) -> "Quadrilaterals":
+        return Quadrilaterals(self)
+
+
+class Quadrilaterals(Grid):
+    """Those between the surrounded centres of a grid."""
+
+    def __init__(self, grid: Curvilinear) -> None:
+        super().__init__((grid.shape[0] + 1, grid.shape[1] + 1))
+        self._centres, self._topology = grid.surrounded()[0], grid.topology
+
+    def centres(self, cells: Array) -> Array:
+        return middles_of(self.polygons(cells))
+
+    def polygons(self, cells: Array) -> Array:
+        return around(self._centres, *np.divmod(cells, self.shape[1]))
+
+    def count_once(self, cells: Array) -> Array:
+        (j, i), (rows, columns, *_) = np.divmod(cells, self.shape[1]), self._topology
+        is_kept = (rows.start <= j) & (j <= rows.stop) & (columns.start <= i) & (i <= columns.stop)
+        return np.asarray(cells[is_kept])
+
+
+def around(corners: Array, j: Array, i: Array) -> Array:
+    """The polygons of some cells, from the corners that a grid's cells share."""
+    width = corners.shape[1]
+    numbers = (j * width + i)[:, None] + [0, 1, width + 1, width]
+    return corners.reshape(-1, 3).take(numbers, axis=0)
+
+
+def _placeholders(longitudes: Array, latitudes: Array) -> Array:
+    """Ocean models write one point, such as (0, 0), all over the land blocks that they skip."""
+    across = (longitudes[:, 1:] == longitudes[:, :-1]) & (latitudes[:, 1:] == latitudes[:, :-1])
+    down = (longitudes[1:] == longitudes[:-1]) & (latitudes[1:] == latitudes[:-1])
+    blocks, found = across[1:] & across[:-1] & down[:, 1:], np.zeros(longitudes.shape, np.bool_)
+    for j, i in itertools.product((slice(1, None), slice(-1)), repeat=2):
+        found[j, i] |= blocks
+    return found

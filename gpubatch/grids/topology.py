@@ -1,0 +1,55 @@
+"""Finds how the edges of a curvilinear grid join up: a periodic seam, folds, and their halos."""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+
+from gpubatch.arrays import Array
+from gpubatch.grids.geometry.vectors import lengths, to_vectors
+from gpubatch.operators.unfolding import Fold, Topology
+
+_WIDEST_HALO = 4
+_DEEP = 2 * _WIDEST_HALO
+_SAME_PLACE = 0.3  # of a cell
+_SAMPLED = 64
+
+
+def topology_of(east: Array, north: Array) -> Topology:
+    """An edge joins wherever the centres that would come next are found in the grid."""
+    (height, width), ends = east.shape, np.r_[: _WIDEST_HALO + 1, -2, -1]
+    if width < _DEEP or (halo := _seam(to_vectors(east[:, ends], north[:, ends]))) is None:
+        return Topology(range(height), range(width))
+    columns = range(halo // 2, width - halo + halo // 2)
+    rows, last, first = range(height), None, None
+    if height > 2 * _DEEP:
+        last, first = (
+            _fold(to_vectors(east[::k][-_DEEP:], north[::k][-_DEEP:]), height, columns)
+            for k in (1, -1)
+        )
+        first = first and first._replace(rows=2 * (height - 1) - first.rows)
+        rows = range(-(-first.rows // 2) if first else 0, last.rows // 2 + 1 if last else height)
+    return Topology(rows, columns, True, first, last)
+
+
+def _seam(centres: Array) -> int | None:
+    """How many columns are repeated, if the last of these leads on to one of the first."""
+    step = centres[:, -1] - centres[:, -2]
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        misses = lengths(centres[:, : _WIDEST_HALO + 1] - (centres[:, -1] + step)[:, None])
+        misses = np.nanmedian(misses / lengths(step)[:, None], axis=0)
+    return int(np.nanargmin(misses)) if (misses < _SAME_PLACE).any() else None
+
+
+def _fold(centres: Array, height: int, columns: range) -> Fold | None:
+    """`centres` are the last rows."""
+    band, votes, voters = centres[:, columns.start : columns.stop], Counter[Fold](), 0
+    for i in columns[:: max(1, len(columns) // _SAMPLED)]:
+        if np.isfinite(step := centres[-1, i] - centres[-2, i]).all():
+            # The nearest has the greatest product, since all are unit vectors.
+            ahead = centres[-1, i] + step
+            j, k = map(int, np.unravel_index(np.nanargmax(band @ ahead), band.shape[:2]))
+            fold = Fold(2 * height - _DEEP + j, (i + columns[k]) % len(columns))
+            votes[fold] += bool(lengths(band[j, k] - ahead) < _SAME_PLACE * lengths(step))
+            voters += 1
+    return next((fold for fold, count in votes.items() if count > max(4, voters / 3)), None)
