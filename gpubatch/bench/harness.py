@@ -1,6 +1,5 @@
 """Runs one case through the public API, and gives its verdict and its figures."""
 
-import importlib.util
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +16,8 @@ from gpubatch.bench.cases import Case
 from gpubatch.bench.checking import POISON, Check, check
 from gpubatch.bench.peers import agrees, peers_of
 from gpubatch.bench.problems import Problem, laid_out, make_problem, memory_order
-from gpubatch.cluster.hardware import INSTALL_CUDA, visible_gpus
+from gpubatch.cluster.hardware import visible_gpus
+from gpubatch.errors import JobRefusedError
 from gpubatch.formulas.methods import METHODS, why_unsupported
 from gpubatch.timing.repeat import timeit
 from gpubatch.timing.statistic import Statistic
@@ -79,8 +79,10 @@ def _why_skipped(case: Case) -> str | None:
 
     if case.device == "cuda" and not _gpus():
         return "no GPU"
-    if case.device == "cuda" and not importlib.util.find_spec("cupy"):
-        return f"no CuPy; {INSTALL_CUDA}"
+    try:
+        open_backend(case.device)
+    except JobRefusedError as error:
+        return str(error)
     count = math.prod(case.shape) + math.prod(case.batch + case.sizes)
     needed = _COPIES_HELD * count * np.dtype(case.dtype).itemsize
     return "not enough memory" if needed > psutil.virtual_memory().available else None
@@ -93,8 +95,8 @@ class _Call:
     """A case's arrays on its device."""
 
     def __init__(self, case: Case, problem: Problem) -> None:
-        self._case = case
-        self._library = open_backend(case.device).library
+        self._case, self._backend = case, open_backend(case.device)
+        self._library = self._backend.library
         values, *positions = (
             laid_out(x, case, self._library) for x in (problem.values, *problem.positions)
         )
@@ -113,6 +115,7 @@ class _Call:
 
     def __call__(self) -> None:
         self._approx(method=self._case.method, out=self._out, threads=1)
+        self._backend.wait()
 
     def output(self) -> Array:
         order = memory_order(self._case)
@@ -168,7 +171,12 @@ def _in_turns(
 @cache
 def copy_bandwidth(device: str) -> float:
     """Bytes read plus bytes written in a second, by one thread or one stream."""
-    library = open_backend(device).library
+    library = (backend := open_backend(device)).library
     source = library.asarray(np.ones(_COPY_BYTES, np.uint8))
     target = library.empty(_COPY_BYTES, np.uint8)
-    return 2 * _COPY_BYTES / timeit(target.__setitem__, ..., source, min_time=0.2).min
+
+    def copy() -> None:
+        target[:] = source
+        backend.wait()
+
+    return 2 * _COPY_BYTES / timeit(copy, min_time=0.2).min

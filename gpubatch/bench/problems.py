@@ -53,7 +53,7 @@ def memory_order(case: Case) -> list[int]:
 
 
 def laid_out(array: Array, case: Case, library: Any = np) -> Any:
-    """The same array in the case's memory order, as an array of NumPy or CuPy."""
+    """The same array in the case's memory order, as an array of a backend's library."""
     order = memory_order(case)
     stored = library.asarray(np.ascontiguousarray(array.transpose(order)))
     return stored.transpose(tuple(np.argsort(order).tolist()))

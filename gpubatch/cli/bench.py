@@ -31,7 +31,7 @@ def bench(
         typer.Argument(help="The values' shape and their last axes' new sizes: 8x181x360:361x720."),
     ] = None,
     batch: Annotated[list[Path] | None, typer.Option(help="A file of cases.")] = None,
-    device: Annotated[str | None, _listed("cpu, cuda")] = None,
+    device: Annotated[str | None, _listed("cpu, cuda, opencl")] = None,
     method: Annotated[str | None, _listed("Any that a job file takes")] = None,
     dtype: Annotated[str | None, _listed("float32, float64, complex64, complex128")] = None,
     positions: Annotated[str | None, _listed("grid, warp, own, random")] = None,

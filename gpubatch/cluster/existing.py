@@ -1,11 +1,13 @@
 """A scheduler that someone else started. Its workers are checked, and never closed."""
 
+import math
 import pkgutil
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from distributed import Client, Security
 
@@ -13,6 +15,12 @@ import gpubatch
 from gpubatch.cluster.cluster_backend import ClusterBackend, Statuses, working
 from gpubatch.cluster.dask_internals import hand_over
 from gpubatch.cluster.hardware import Resources
+from gpubatch.cluster.opencl_devices import (
+    OpenClDevices,
+    deal_devices,
+    opencl_devices,
+    places_on_hosts,
+)
 from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.execution.admission import Needs, device_memory_of, device_of, why_unfit
@@ -24,6 +32,8 @@ _MEMORY_PER_THREAD = 2**30  # where a worker has no limit
 _MOST_NAMED = 5
 # A function of the standard library, so that it can be asked of a process that lacks gpubatch.
 _ASK_VERSION = (pkgutil.resolve_name, "gpubatch:__version__")
+# Their kinds, each worker's share of its device's memory, and whether that is the host's memory.
+_Devices: TypeAlias = tuple[set[str], dict[str, int], bool]
 
 
 class ExistingBackend(ClusterBackend):
@@ -46,6 +56,8 @@ class ExistingBackend(ClusterBackend):
         self._choose_workers(settings)
 
     def connect(self, scratch_dir: Path, needs: Needs) -> Client:
+        if self.device == "opencl":
+            deal_devices(self._client, self._places, self._stack)
         self._refuse(self._ask(why_unfit, self.device, needs))
         self._last_worked = time.monotonic()
         return self._client
@@ -71,15 +83,8 @@ class ExistingBackend(ClusterBackend):
             raise JobRefusedError(f"the scheduler cannot run this job: {problem}")
 
     def _choose_workers(self, settings: Cluster) -> None:
-        devices = self._ask(device_of, "auto")
-        if settings.device == "cuda":
-            self._workers = {x: info for x, info in self._workers.items() if devices[x] == "cuda"}
-            if not self._workers:
-                raise JobRefusedError(
-                    "cluster.device is cuda, but the scheduler has no dask-cuda worker. "
-                    "Start one with `dask cuda worker`, or set the device to auto."
-                )
-        kinds = {"cpu" if settings.device == "cpu" else devices[x] for x in self._workers}
+        opencl = settings.device == "opencl"
+        kinds, free, shares_memory = self._with_opencl() if opencl else self._with_cuda()
         infos = self._workers.values()
         threads = max(1, round(sum(info["nthreads"] for info in infos) / len(infos)))
         per_thread = min(
@@ -87,11 +92,39 @@ class ExistingBackend(ClusterBackend):
             or _MEMORY_PER_THREAD
             for info in infos
         )
-        device = kinds.pop() if len(kinds) == 1 else "cpu and cuda"
-        free = self._ask(device_memory_of) if "cuda" in device else {}
-        on_gpus = [n / self._workers[x]["nthreads"] for x, n in free.items() if isinstance(n, int)]
+        on_gpus = [
+            (settings.device_memory or n) / self._workers[x]["nthreads"] for x, n in free.items()
+        ]
         on_gpu = int(min(on_gpus) * threads) if on_gpus else None
-        self.resources = Resources(device, len(infos), threads, int(per_thread * threads), on_gpu)
+        device, memory = " and ".join(sorted(kinds)), int(per_thread * threads)
+        self.resources = Resources(device, len(infos), threads, memory, on_gpu, shares_memory)
+
+    def _with_cuda(self) -> _Devices:
+        devices = self._ask(device_of, "auto")
+        if self.device == "cuda":
+            self._workers = {x: info for x, info in self._workers.items() if devices[x] == "cuda"}
+            if not self._workers:
+                raise JobRefusedError(
+                    "cluster.device is cuda, but the scheduler has no dask-cuda worker. "
+                    "Start one with `dask cuda worker`, or set the device to auto."
+                )
+        kinds = {"cpu" if self.device == "cpu" else devices[x] for x in self._workers}
+        free = self._ask(device_memory_of) if "cuda" in kinds else {}
+        return kinds, {x: n for x, n in free.items() if isinstance(n, int)}, False
+
+    def _with_opencl(self) -> _Devices:
+        answers = self._ask(opencl_devices)
+        if not (found := {x: y for x, y in answers.items() if isinstance(y, OpenClDevices)}):
+            self._refuse(answers)
+        self._workers = {x: self._workers[x] for x in sorted(found)}
+        hosts = {x["name"]: x["host"] for x in self._workers.values()}
+        self._places, on_host = places_on_hosts(hosts), Counter(hosts.values())
+        # Workers that outnumber their host's devices share them.
+        free = {
+            x: y.memory // math.ceil(on_host[self._workers[x]["host"]] / y.number)
+            for x, y in found.items()
+        }
+        return {"opencl"}, free, any(x.share_memory for x in found.values())
 
     def _ask(self, function: Any, *arguments: Any) -> dict[str, Any]:
         workers = list(self._workers)

@@ -8,16 +8,14 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
+from gpubatch.backends.registry import BACKENDS
 from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobRefusedError
 from gpubatch.planning.workload import Limits
 
 logger = logging.getLogger(__name__)
 
-INSTALL_CUDA = (
-    'install the CUDA extra from a checkout: pip install ".[cuda13]", '
-    'or ".[cuda12]" if nvidia-smi shows CUDA 12'
-)
+CUDA_MODULES = ("cupy", "dask_cuda", "cuda.bindings")  # that a job on CUDA imports
 _MOST_WORKERS_PER_CORE = 16
 _THREADS_PER_CORE_IF_REMOTE = 4
 _USABLE_MEMORY = 0.8  # of the machine's, or of a GPU's
@@ -31,15 +29,17 @@ class Resources(NamedTuple):
     threads: int  # of each worker
     memory: int  # of each worker
     device_memory: int | None = None
+    shares_memory: bool = False  # the device's buffers take the host's memory too
 
     @property
     def limits(self) -> Limits:
         on_device = _USABLE_MEMORY * self.device_memory if self.device_memory else math.inf
-        return Limits(_for_blocks(self.memory) / self.threads, on_device / self.threads)
+        on_host = _for_blocks(self.memory) / (1 + self.shares_memory)
+        return Limits(on_host / self.threads, on_device / self.threads)
 
     def projected(self, per_thread: int) -> int:
         """A worker's peak memory, if each of its threads takes so much."""
-        return PYTHON_MEMORY + self.threads * per_thread
+        return PYTHON_MEMORY + self.threads * per_thread * (1 + self.shares_memory)
 
 
 def _for_blocks(memory: int) -> int:
@@ -65,10 +65,16 @@ def visible_gpus() -> list[str]:
 
 def cuda_advice() -> str | None:
     """What a machine with a GPU must install to use it, if anything."""
-    missing = [name for name in ("cupy", "dask_cuda") if importlib.util.find_spec(name) is None]
-    if not missing:
+    if not (missing := [name for name in CUDA_MODULES if not _is_installed(name)]):
         return None
-    return f"There is a GPU, but no {' and no '.join(missing)}; {INSTALL_CUDA}."
+    return f"There is a GPU, but no {' and no '.join(missing)}; {BACKENDS['cuda'].install}."
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # its parent
+        return False
 
 
 def local_resources(settings: Cluster, *, is_remote: bool = False) -> Resources:
@@ -77,7 +83,7 @@ def local_resources(settings: Cluster, *, is_remote: bool = False) -> Resources:
 
     from gpubatch.cluster.dask_internals import MEMORY_LIMIT
 
-    gpus = _usable_gpus(settings.device)
+    device, gpus, on_device, shares_memory = _local_devices(settings)
     workers = settings.workers or gpus or 1
     if gpus and workers > gpus:
         raise JobRefusedError(
@@ -90,12 +96,39 @@ def local_resources(settings: Cluster, *, is_remote: bool = False) -> Resources:
             f"most {_MOST_WORKERS_PER_CORE} workers for each. For a queue, set cluster.kind."
         )
     memory = settings.memory or int(MEMORY_LIMIT * _USABLE_MEMORY / workers)
-    affordable = _for_blocks(memory) // _LEAST_MEMORY_PER_THREAD
+    affordable = _for_blocks(memory) // (1 + shares_memory) // _LEAST_MEMORY_PER_THREAD
     useful = CPU_COUNT * (_THREADS_PER_CORE_IF_REMOTE if is_remote else 1)
     threads = settings.threads or max(1, min(useful // workers, affordable))
-    if not gpus:
-        return Resources("cpu", workers, threads, memory)
-    return Resources("cuda", workers, threads, memory, settings.device_memory or _free_on_gpus())
+    return Resources(device, workers, threads, memory, on_device, shares_memory)
+
+
+def _local_devices(settings: Cluster) -> tuple[str, int, int | None, bool]:
+    """Their kind, how many there are, the memory of each, and whether that is the host's."""
+    if settings.device == "opencl":
+        from gpubatch.cluster.opencl_devices import opencl_devices
+
+        count, memory, share_memory = opencl_devices()
+        return "opencl", count, settings.device_memory or memory, share_memory
+    if not (count := _usable_gpus(settings.device)):
+        return "cpu", 0, None, False
+    limits = (settings.device_memory or _free_on_gpus(), _device_memory_limit(settings))
+    return "cuda", count, min(filter(None, limits), default=None), False
+
+
+def _device_memory_limit(settings: Cluster) -> int | None:
+    """dask-cuda's option, which by itself would limit only the results that Dask keeps."""
+    if (limit := settings.options.get("device_memory_limit")) is None:
+        return None
+    from dask_cuda.utils import parse_cuda_visible_device, parse_device_memory_limit
+
+    try:
+        gpus = map(parse_cuda_visible_device, visible_gpus())
+        return min(filter(None, (parse_device_memory_limit(limit, x) for x in gpus)), default=None)
+    except (ValueError, TypeError, OverflowError):
+        raise JobRefusedError(
+            f"cluster.options.device_memory_limit: {limit!r} is not a size, such as 8GiB, "
+            "or a share of the GPU's memory, such as 0.5"
+        ) from None
 
 
 def _free_on_gpus() -> int | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from distributed import Client, LocalCluster, Nanny, Security, Worker
 
+from gpubatch.backends.registry import BACKENDS
 from gpubatch.cluster.cluster_backend import (
     LOOPBACK,
     QUIET,
@@ -21,8 +22,9 @@ from gpubatch.cluster.cluster_backend import (
 )
 from gpubatch.cluster.dask_internals import name_inproc_host
 from gpubatch.cluster.hardware import local_resources, visible_gpus
+from gpubatch.cluster.opencl_devices import deal_devices
 from gpubatch.config.cluster_schema import Cluster
-from gpubatch.errors import JobFailedError
+from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.execution.admission import Needs
 
 _WORKER_OPTIONS = ("local_directory", "death_timeout", "scheduler_port")
@@ -49,8 +51,11 @@ class LocalBackend(ClusterBackend):
         self._cluster_class: Any = LocalCluster
         extra = []
         if self.device == "cuda":
-            from dask_cuda import LocalCUDACluster
-
+            try:
+                from dask_cuda import LocalCUDACluster
+            except ImportError as error:
+                advice = BACKENDS["cuda"].install
+                raise JobRefusedError(f"dask-cuda cannot be imported: {error}; {advice}") from None
             self._cluster_class = LocalCUDACluster
             names = inspect.signature(LocalCUDACluster.__init__).parameters
             extra = [name for name in names if not _WITHHELD.fullmatch(name)]
@@ -67,13 +72,13 @@ class LocalBackend(ClusterBackend):
             "worker_dashboard_address": f"{LOOPBACK}:0",
             "silence_logs": QUIET,
         }
-        if self.device == "cpu" and self.resources.workers == 1:
+        if self.device != "cuda" and self.resources.workers == 1:
             name_inproc_host(LOOPBACK)  # the cluster is in this process, with no port
             options |= {"processes": False, "protocol": "inproc://", "scheduler_port": 0}
             options["worker_class"] = _PromptWorker
         else:
             options |= {"host": LOOPBACK, "security": Security.temporary()}
-            if self.device == "cpu":
+            if self.device != "cuda":
                 options |= {
                     "processes": True,
                     "worker_class": partial(Nanny, worker_class=_PromptWorker),
@@ -83,6 +88,8 @@ class LocalBackend(ClusterBackend):
         client = self._own_client(lambda: self._cluster_class(**options))
         if options.get("processes", True):
             client.run(_ignore_interrupts)
+        if self.device == "opencl":
+            deal_devices(client, {k: k for k in range(self.resources.workers)}, self._stack)
         self._last_worked = time.monotonic()
         return client
 

@@ -1,7 +1,10 @@
 """The job's `cluster` section: where it runs."""
 
+import math
+import os
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import (
@@ -74,6 +77,30 @@ def _as_yaml_reads(value: object) -> object:
     return yaml.safe_load(str(value)) if is_plain else value
 
 
+def _is_duration(value: Any) -> bool:
+    from dask.utils import parse_timedelta
+
+    try:
+        return not isinstance(value, bool) and 0 < parse_timedelta(value) < math.inf
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError):
+        return False
+
+
+# Dask would look at these only as the cluster starts.
+_OPTION_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "death_timeout": (_is_duration, "a duration, such as 60s"),
+    "scheduler_port": (lambda x: type(x) is int and 0 <= x <= 65535, "a port"),
+    "local_directory": (lambda x: isinstance(x, str | os.PathLike), "a path"),
+}
+
+
+def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
+    for name, (is_valid, wanted) in _OPTION_RULES.items():
+        if options.get(name) is not None and not is_valid(options[name]):
+            raise ValueError(f"{name} must be {wanted}, not {brief(options[name])}")
+    return options
+
+
 _MAY_BE_DIGITS = WithJsonSchema({"type": ["string", "integer"]})
 Walltime = Annotated[
     int, PlainValidator(_seconds, text_like(f"^({_CLOCK}|{_AMOUNT})$")), PlainSerializer(clock_time)
@@ -109,8 +136,8 @@ class Driver(Section):
 class Cluster(Section):
     kind: Annotated[str, one_of("local", *QUEUES)] = "local"
     """This machine, or a batch queue."""
-    device: Annotated[Literal["auto", "cpu", "cuda"], one_of("auto", "cpu", "cuda")] = "auto"
-    """`auto` is this machine's GPUs if it has any, and the CPU in a queue."""
+    device: Annotated[str, one_of("auto", "cpu", "cuda", "opencl")] = "auto"
+    """`auto` is this machine's CUDA GPUs if it has any, and the CPU in a queue; never `opencl`."""
     workers: Annotated[PositiveInt, Field(le=MAX_WORKERS)] | None = None
     """How many to start, or on a running scheduler, to wait for."""
     threads: Annotated[PositiveInt, Field(le=MAX_THREADS)] | None = None
@@ -121,7 +148,9 @@ class Cluster(Section):
     """Memory of each worker's GPU. By default what is free, or 16GiB in a queue."""
     dashboard: Annotated[str, AfterValidator(_listen_address), _MAY_BE_DIGITS] = "127.0.0.1:8787"
     """PORT or HOST:PORT of the dashboard."""
-    options: dict[str, Annotated[Any, AfterValidator(_as_yaml_reads)]] = Field(default_factory=dict)
+    options: Annotated[
+        dict[str, Annotated[Any, AfterValidator(_as_yaml_reads)]], AfterValidator(_checked_options)
+    ] = Field(default_factory=dict)
     """Other settings, passed on to Dask, dask-cuda or dask-jobqueue."""
 
     walltime: Walltime | None = None

@@ -63,6 +63,8 @@ class AlongAxes(Operator):
         self.program = Program(self.geometry, self.spec, [x.parameters for x in self.tables], plain)
         self.stacked = self.program._replace(geometry=self.geometry.stacked(), fills=coded)
         self.signature = (self.spec, out, coded.tobytes())
+        self.needs_float64 = any(x.coordinate is not np.float32 for x in stencils)
+        self.needs_float64 |= blend.word is np.float64
         self._probes: dict[str, AlongAxes] = {}
 
     @abstractmethod

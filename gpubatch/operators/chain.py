@@ -24,6 +24,7 @@ class Chain(Operator):
         self.shape, self.encoding = second.shape, second.encoding
         self.sources = tuple(None if x is None else first.sources[x] for x in second.sources)
         self.signature = (first.signature, second.signature)
+        self.needs_float64 = first.needs_float64 or second.needs_float64
 
     def workload(self, chunks: Shape) -> Workload:
         before = self.first.workload(chunks)

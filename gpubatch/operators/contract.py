@@ -65,6 +65,7 @@ class Operator(ABC):
     encoding: Encoding  # of the output as it is computed; only an integer type has markers
     arity: int  # how many arrays of positions and per-column nodes it takes
     reads_in_place: bool  # whether values that are in memory need no copy
+    needs_float64 = False  # so that a device without it is refused before anything is written
     signature: Hashable  # operators on the same axes and dimensions are the same if this is
 
     @property

@@ -1,5 +1,6 @@
 """Device memory that the host cannot read, and that starts out poisoned."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -30,17 +31,23 @@ def _memory_of(operand):
     return operand.memory if isinstance(operand, DeviceArray) else operand
 
 
-def _computed(function, arguments, options):
-    """NumPy's function, if CuPy has one of that name."""
+def on_device(function):
+    """A function of NumPy or SciPy, in place of CuPy's of the same name."""
+
+    def call(*arguments, **options):
+        get_current_stream().synchronize()
+        result = function(*_memory_of(arguments), **{k: _memory_of(x) for k, x in options.items()})
+        is_array = isinstance(result, np.ndarray | np.generic)
+        return DeviceArray(np.asarray(result)) if is_array else result
+
+    return call
+
+
+def _dispatched(function, arguments, options):
     import cupy
 
-    if not hasattr(cupy, function.__name__):
-        return NotImplemented
-    get_current_stream().synchronize()
-    result = function(*_memory_of(arguments), **{k: _memory_of(x) for k, x in options.items()})
-    return (
-        DeviceArray(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
-    )
+    is_there = hasattr(cupy, function.__name__)
+    return on_device(function)(*arguments, **options) if is_there else NotImplemented
 
 
 class DeviceArray(NDArrayOperatorsMixin):
@@ -50,7 +57,12 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __getattr__(self, name):
         if name in ("shape", "strides", "dtype", "size", "ndim", "nbytes", "itemsize"):
             return getattr(self.memory, name)
+        if name in ("any", "clip", "sum"):
+            return partial(on_device(getattr(np, name)), self)
         raise AttributeError(name)
+
+    def __len__(self):
+        return len(self.memory)
 
     @property
     def flags(self):
@@ -65,10 +77,10 @@ class DeviceArray(NDArrayOperatorsMixin):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __array_ufunc__(self, ufunc, method, *arguments, **options):
-        return _computed(ufunc, arguments, options) if method == "__call__" else NotImplemented
+        return _dispatched(ufunc, arguments, options) if method == "__call__" else NotImplemented
 
     def __array_function__(self, function, types, arguments, options):
-        return _computed(function, arguments, options)
+        return _dispatched(function, arguments, options)
 
     def __reduce__(self):
         return asarray, (self.get(),)
@@ -96,9 +108,6 @@ class DeviceArray(NDArrayOperatorsMixin):
     def _view(self, memory):
         assert memory.size == 0 or np.may_share_memory(memory, self.memory)
         return DeviceArray(memory, self.device)
-
-    def any(self):
-        return np.any(self)
 
     def copy(self):
         return self.astype(self.dtype)

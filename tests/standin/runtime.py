@@ -1,11 +1,15 @@
 """Replaces the parts of CuPy that need a device."""
 
+import numpy as np
+
 from tests.standin import arrays, kernels, streams
 
 
 def install(assign):
     """`assign` is `setattr`, or pytest's undoable version of it."""
     import cupy
+    import cupyx.scipy.ndimage
+    import scipy.ndimage
 
     replacements = {
         cupy: {
@@ -14,7 +18,10 @@ def install(assign):
             "asarray": arrays.asarray,
             "may_share_memory": arrays.may_share_memory,
             "RawKernel": kernels.RawKernel,
+            "asnumpy": arrays.DeviceArray.get,
+            **{x: arrays.on_device(getattr(np, x)) for x in ("stack", "take_along_axis")},
         },
+        cupyx.scipy.ndimage: {"map_coordinates": arrays.on_device(scipy.ndimage.map_coordinates)},
         cupy.cuda: {
             "Stream": streams.Stream,
             "Event": streams.Event,

@@ -30,7 +30,7 @@ class Stream:
         _current.stack.pop()
 
 
-NULL = Stream()
+NULL = Stream.ptds = Stream()
 
 
 def get_current_stream():

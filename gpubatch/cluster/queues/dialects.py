@@ -39,17 +39,18 @@ class Dialect(NamedTuple):
     find_node: str  # a command that names the host of job {}
     options: tuple[str, ...]  # that the job file may pass to dask-jobqueue
     header: Callable[[Cluster, Resources, Path], _Header]  # of a job of one size, with its log
+    opening: tuple[str, ...] = ()  # lines that take a job to the folder it was submitted from
 
 
 def _slurm(settings: Cluster, size: Resources, log: Path) -> _Header:
     path = shlex.quote(str(log).replace("%", "%%"))  # Slurm expands % in the folder too
-    directives = [f"-o {path}", "--no-requeue"] + ["--gres=gpu:1"] * (size.device == "cuda")
+    directives = [f"-o {path}", "--no-requeue"] + ["--gres=gpu:1"] * (size.device != "cpu")
     return {"account": settings.account and shlex.quote(settings.account)}, directives
 
 
 def _pbs(settings: Cluster, size: Resources, log: Path) -> _Header:
     select = f"select=1:ncpus={size.threads}:mem={math.ceil(size.memory / 2**20)}MB"
-    select += ":ngpus=1" * (size.device == "cuda")
+    select += ":ngpus=1" * (size.device != "cpu")
     account = settings.account and shlex.quote(settings.account)
     return {"account": account, "resource_spec": select}, [f"-o {log.name}", "-j oe"]
 
@@ -57,7 +58,9 @@ def _pbs(settings: Cluster, size: Resources, log: Path) -> _Header:
 def _lsf(settings: Cluster, size: Resources, log: Path) -> _Header:
     minutes = math.ceil((settings.walltime or 0) / 60)
     keywords = {"project": settings.account, "walltime": f"{minutes // 60:02}:{minutes % 60:02}"}
-    return keywords, [f"-o {log.name}"] + ['-gpu "num=1"'] * (size.device == "cuda")
+    # dask-jobqueue's -M is only a limit.
+    directives = [f"-o {log.name}", f'-R "rusage[mem={math.ceil(size.memory / 2**20)}MB]"']
+    return keywords, directives + ['-gpu "num=1"'] * (size.device != "cpu")
 
 
 def _sge(settings: Cluster, size: Resources, log: Path) -> _Header:
@@ -65,7 +68,7 @@ def _sge(settings: Cluster, size: Resources, log: Path) -> _Header:
     per_slot = f"mem_free={math.ceil(size.memory / size.threads / 2**20)}M"
     directives = [f"-o {log.name}", "-S /bin/bash"]
     directives += [f"-pe smp {size.threads}"] * (size.threads > 1) + ["-l gpu=1"] * (
-        size.device == "cuda"
+        size.device != "cpu"
     )
     project = settings.account and shlex.quote(settings.account)
     return {"project": project, "resource_spec": per_slot}, directives
@@ -74,7 +77,9 @@ def _sge(settings: Cluster, size: Resources, log: Path) -> _Header:
 _SQUEUE = ("squeue", "--me", "--all", "--noheader", "--format=%i %T %r")
 DIALECTS = {
     "slurm": Dialect("#SBATCH", _SQUEUE, "squeue -h -o %B -j {}", ("job_cpu", "job_mem"), _slurm),
-    "pbs": Dialect("#PBS", ("qstat",), "qstat -n {}", ("resource_spec",), _pbs),
+    "pbs": Dialect(
+        "#PBS", ("qstat",), "qstat -n {}", ("resource_spec",), _pbs, ('cd "$PBS_O_WORKDIR"',)
+    ),
     "lsf": Dialect("#BSUB", ("bjobs", "-w"), "bjobs {}", ("lsf_units", "ncpus"), _lsf),
     "sge": Dialect("#$", ("qstat",), "qstat -j {}", ("resource_spec",), _sge),
 }

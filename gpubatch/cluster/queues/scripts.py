@@ -12,7 +12,7 @@ from gpubatch.config.cluster_schema import Cluster, clock_time
 from gpubatch.errors import JobRefusedError, suggest
 
 DEFAULT_THREADS = 4
-_MEMORY_PER_THREAD = {"cpu": 4 * 2**30, "cuda": 8 * 2**30}
+_MEMORY_PER_THREAD = 4 * 2**30  # twice this with a GPU
 _DEVICE_MEMORY = 16 * 2**30  # where the job does not say; the nodes cannot be asked beforehand
 _LSF_UNITS = ("kb", "mb", "gb", "tb")
 _DRIVER_CORES = 2
@@ -20,6 +20,8 @@ _DEATH_SECONDS = 120  # a worker that finds no scheduler for this long gives its
 _COMMON_OPTIONS = ("job_directives_skip", "python", "local_directory")
 # Set, or the nanny sets the first to a value that halves throughput. These are glibc's maxima.
 _MALLOC = "export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432"
+# dask-cuda starts a worker on each GPU that it sees, and not every queue hides the node's others.
+_ONE_GPU = ('gpus="${CUDA_VISIBLE_DEVICES-0}"', 'export CUDA_VISIBLE_DEVICES="${gpus%%,*}"')
 
 
 def queue_resources(settings: Cluster) -> Resources:
@@ -28,10 +30,10 @@ def queue_resources(settings: Cluster) -> Resources:
         raise JobRefusedError(
             f"cluster.options.lsf_units: '{units}' is not valid. {suggest(units, _LSF_UNITS)}"
         )
-    device = "cuda" if settings.device == "cuda" else "cpu"
+    device = "cpu" if settings.device == "auto" else settings.device
     threads = settings.threads or DEFAULT_THREADS
-    memory = settings.memory or threads * _MEMORY_PER_THREAD[device]
-    on_gpu = (settings.device_memory or _DEVICE_MEMORY) if device == "cuda" else None
+    memory = settings.memory or threads * _MEMORY_PER_THREAD * (1 if device == "cpu" else 2)
+    on_gpu = None if device == "cpu" else settings.device_memory or _DEVICE_MEMORY
     return Resources(device, settings.workers or 1, threads, memory, on_gpu)
 
 
@@ -49,7 +51,7 @@ def worker_script(settings: Cluster, name: str, log: Path, scheduler: str, keys:
         ("--local-directory", settings.options.get("local_directory")),
     ):
         command += [f"{flag}={value}"] if value else []
-    return _script(settings, size, log, [_MALLOC], command)
+    return _script(settings, size, log, [_MALLOC, *_ONE_GPU * (size.device == "cuda")], command)
 
 
 def driver_script(
@@ -94,7 +96,8 @@ def _script(
         **keywords,
     ).job_header
     command = _quoted([str(options.get("python", sys.executable)), "-m", *module])
-    return "\n".join(["#!/bin/bash", header, "", *settings.setup, *lines, f"exec {command}", ""])
+    lines = [*dialect.opening, *settings.setup, *lines, f"exec {command}"]
+    return "\n".join(["#!/bin/bash", header, "", *lines, ""])
 
 
 def _quoted(words: list[str]) -> str:

@@ -83,7 +83,7 @@ class QueueBackend(ClusterBackend):
             if self._round is not None:
                 self._round.result()
             self._round = self._thread.submit(self._replace_ended, statuses)
-        if not (absent := self.resources.workers - len({_job_of(x) for x in working(statuses)})):
+        if not (absent := self.resources.workers - len(working(statuses))):
             return None
         is_short = len(self._jobs) < self.resources.workers
         given_up = is_short and self._false_starts >= MOST_FALSE_STARTS
@@ -94,7 +94,7 @@ class QueueBackend(ClusterBackend):
         )
 
     def _replace_ended(self, statuses: Statuses) -> None:
-        busy = {_job_of(name) for name in working(statuses)}
+        busy = set(working(statuses))
         idle = {name: job for name, job in self._jobs.items() if name not in busy}
         if not idle:
             self._poll_seconds = 0
@@ -122,12 +122,11 @@ class QueueBackend(ClusterBackend):
                 continue
             self._queue.cancel([job.job_id])  # in case the listing misled
             del self._jobs[name]
-            problems = [x.problem for worker, x in statuses.items() if _job_of(worker) == name]
-            if None in problems:
+            if (status := statuses.get(name)) and not status.problem:
                 self._false_starts = 0
             else:
                 self._false_starts += 1
-                why = problems[0] if problems else _tail(job.log)
+                why = status.problem if status else _tail(job.log)
                 self._last_failure = f"job {job.job_id} ended before it took work. {why}"
 
     def _submit(self) -> None:
@@ -150,11 +149,6 @@ class QueueBackend(ClusterBackend):
         self._closing = True
         self._thread.submit(lambda: self._queue.cancel([x.job_id for x in self._jobs.values()]))
         self._thread.shutdown()
-
-
-def _job_of(worker: str) -> str:
-    """A worker's name, less the suffix that dask-cuda adds where one job sees several GPUs."""
-    return worker.partition("-")[0]
 
 
 def _tail(log: Path) -> str:
