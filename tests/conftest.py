@@ -24,6 +24,23 @@ settings.load_profile("seeded")
 HAS_GPU = bool(visible_gpus())
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """With no GPU, OpenCL runs the matrices of the kernels that it shares with CUDA.
+
+    The stand-in takes only the quick tests among them, and only in the full suite.
+    """
+    params = {x: getattr(getattr(x, "callspec", None), "params", {}) for x in items}
+    shared = [x for x in items if "cuda" in [str(params[x].get(k)) for k in ("approx", "gpu")]]
+    if HAS_GPU or not shared:
+        return
+    dropped = {x for x in shared if x.get_closest_marker("slow")}
+    for item in shared:
+        item.add_marker(pytest.mark.slow)
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [x for x in items if x not in dropped]
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -28,9 +28,9 @@ class OnGpu(Source):
         part = self.array[region]
         return self._to_host(part.compute() if hasattr(self, "dask") else part)
 
-    def mapped(self, function: Callable[[Any], Any]) -> "OnGpu":
+    def mapped(self, function: Callable[[Any], Any], dtype: Any) -> "OnGpu":
         is_lazy = hasattr(self, "dask")
-        array = self.array.map_blocks(function) if is_lazy else function(self.array)
+        array = self.array.map_blocks(function, dtype=dtype) if is_lazy else function(self.array)
         return OnGpu(array, self.device, self._to_host)
 
 
@@ -56,5 +56,5 @@ def _fetch(
 def mapped_as_read(data: Any, function: Callable[[Array], Array], dtype: Any) -> Any:
     """Like `mapped`, but it copies no array on the host, and leaves one on a GPU there."""
     if isinstance(data, OnGpu):
-        return data.mapped(function)
+        return data.mapped(function, dtype)
     return (in_parts if isinstance(data, np.ndarray) else mapped)(data, function, dtype)

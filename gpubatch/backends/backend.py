@@ -134,6 +134,10 @@ class Backend(ABC):
     def wait(self) -> None:  # noqa: B027
         """Finish what this thread has queued outside its context, so that others can use it."""
 
+    def copy(self, source: Any, target: Any) -> None:
+        """Start a copy between two whole arrays on the device."""
+        target[...] = source
+
     def to_host(self, array: Any) -> Any:
         return array
 

@@ -14,6 +14,7 @@ from gpubatch.arrays import Array
 from gpubatch.backends.gpu.c_source import CUDA, ENTRY, Source
 from gpubatch.backends.gpu.gpu_backend import GpuBackend, Runner, Stream
 from gpubatch.backends.gpu.launch import THREADS_PER_BLOCK
+from gpubatch.errors import JobRefusedError
 
 # Contraction would let two specialisations of one formula round differently.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -112,10 +113,12 @@ class CudaBackend(GpuBackend):
 
     def check(self, array: Any, name: str) -> None:
         if array.device.id != (number := cupy.cuda.get_device_id()):
-            raise ValueError(f"{name} is on GPU {array.device.id}, but values is on GPU {number}")
+            raise JobRefusedError(
+                f"{name} is on GPU {array.device.id}, but values is on GPU {number}"
+            )
         word = array.dtype.alignment
         if array.data.ptr % word or any(step % word for step in array.strides):
-            raise ValueError(
+            raise JobRefusedError(
                 f"{name} is not aligned to {word} bytes, so a GPU cannot read it as {array.dtype}; "
                 "copy the bytes before viewing them as that type"
             )

@@ -17,7 +17,7 @@ from gpubatch.arrays import Array
 from gpubatch.backends.gpu.c_source import ENTRY, OPENCL, Source
 from gpubatch.backends.gpu.gpu_backend import GpuBackend, Runner, Stream
 from gpubatch.backends.gpu.launch import THREADS_PER_BLOCK
-from gpubatch.errors import JobRefusedError
+from gpubatch.errors import JobRefusedError, WrongTypeError
 
 _NOT_FOUND = (cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND)
 
@@ -69,8 +69,7 @@ class _OpenClStream(Stream):
         self.events.append(cl.enqueue_copy(self.queue, target, source, is_blocking=False, **offset))
 
     def mark(self) -> Any:
-        # Dropping a copy's event would wait for it, so the last list lives as long as the next.
-        self._before, self.events = self.events, []
+        self.events = []
         return self.events
 
     def between(self, start: Any, end: Any) -> float:
@@ -178,12 +177,15 @@ class OpenClBackend(GpuBackend):
     def wait(self) -> None:
         self.stream().finish()
 
+    def copy(self, source: Any, target: Any) -> None:
+        cl.enqueue_copy(self.stream().queue, target.data, source.data)
+
     def to_host(self, array: Any) -> Any:
         return array.get(self.stream().queue)
 
     def check(self, array: Any, name: str) -> None:
         if array.context != _context_of(self._device):
-            raise TypeError(f"{name} is a PyOpenCL array; pass NumPy's, with device='opencl'")
+            raise WrongTypeError(f"{name} is a PyOpenCL array; pass NumPy's, with device='opencl'")
 
     def free_memory(self) -> int | None:
         """OpenCL tells only how much there is in all."""

@@ -176,7 +176,7 @@ def copy_bandwidth(device: str) -> float:
     target = library.empty(_COPY_BYTES, np.uint8)
 
     def copy() -> None:
-        target[:] = source
+        backend.copy(source, target)
         backend.wait()
 
     return 2 * _COPY_BYTES / timeit(copy, min_time=0.2).min

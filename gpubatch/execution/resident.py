@@ -111,7 +111,7 @@ class _ResidentReader(Reader):
 
     def _assemble(self, variable: Variable, region: Region, out: Any) -> None:
         for piece, part in self._parts(variable, region):
-            out[..., *within(piece, region)] = part
+            out[within(piece, region)] = part
 
     def _parts(self, variable: Variable, region: Region) -> Iterator[tuple[Region, Any]]:
         data = variable.data

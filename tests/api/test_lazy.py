@@ -1,3 +1,5 @@
+import tracemalloc
+
 import dask
 import dask.array as da
 import numpy as np
@@ -92,6 +94,33 @@ def test_lazy_masks_and_times():
     days = np.datetime64("2020-01-01") + np.arange(4)
     at = da.from_array(days[[0, 2]] + np.timedelta64(12, "h"))
     assert_same_bits(gpubatch.approx1(values, at, nodes=days).compute(), np.array([np.nan, 4]))
+
+
+@pytest.mark.slow
+def test_one_point_of_a_vast_memory_map_copies_none_of_it(tmp_path):
+    size = 40_000
+    vast = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=(size, size))
+    vast[5:7, 5:7] = [[2, 4], [6, 8]]
+    masked = np.ma.MaskedArray(vast, np.broadcast_to(np.arange(size) == 7, vast.shape))
+    image = xr.DataArray(vast, dims=("y", "x"))
+    degrees = np.arange(size) / 1000
+    labels = image.assign_coords(
+        y=("y", degrees, {"units": "degrees_north"}), x=("x", degrees, {"units": "degrees_east"})
+    )
+    calls = [
+        (lambda: gpubatch.approx2(vast, [5.5], [5.5]), [5]),
+        (lambda: gpubatch.approx2(vast, [5.5], [5.5], period=size), [5]),
+        (lambda: gpubatch.approx2(masked, [5.5, 5], [5.5, 6.5]), [5, np.nan]),
+        (lambda: gpubatch.interp(image, {"y": [5.5], "x": [5.5]}), [[5]]),
+        (lambda: gpubatch.interp(labels, {"y": [0.006, 80], "x": [0.005]}), [[6], [-32768]]),
+    ]
+    tracemalloc.start()
+    try:
+        for call, expected in calls:
+            np.testing.assert_array_equal(call(), expected)
+        assert tracemalloc.get_traced_memory()[1] < vast.nbytes / 10
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_empty_result_with_a_long_axis():

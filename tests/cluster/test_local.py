@@ -1,3 +1,4 @@
+import json
 import os
 import urllib.request
 
@@ -11,7 +12,8 @@ from gpubatch.cluster.local import LocalBackend
 from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobRefusedError
 from tests import standin
-from tests.helpers import local_client
+from tests.cli.test_run import invoke
+from tests.helpers import climate, gpubatch_cli, job_for, local_client, write_job
 
 
 def listeners():
@@ -90,6 +92,47 @@ def test_cuda_never_falls_back(gpus, monkeypatch, caplog):
         local_resources(Cluster(device="cuda"))
     assert local_resources(Cluster()).device == "cpu"
     assert "pip install" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "status"), [("40kB", 0), ("2.5e-6", 0), ("soon", 2)])
+def test_dask_cudas_device_memory_limit_sizes_the_slabs(tmp_path, cupy_module, limit, status):
+    pytest.importorskip("dask_cuda")
+    cluster = {"device": "cuda", "threads": 1, "options": {"device_memory_limit": limit}}
+    job = job_for(tmp_path, climate(4000), output={"chunks": {"time": 1}}, cluster=cluster)
+    result = gpubatch_cli("plan", write_job(tmp_path, job), "--json", env=standin.environment())
+    assert result.returncode == status, result.stdout
+    plan = json.loads(result.stdout)
+    if status:
+        assert "device_memory_limit: 'soon' is not a size" in plan["error"]
+    else:
+        slab = plan["variables"]["t"]["slab"]
+        assert 10_000 < 4 * slab[0] * (7 * 9 + 15 * 3) < 43_000
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [
+        ({"memory": "1e400GiB"}, "cluster.memory: '1e400GiB' is not a size"),
+        ({"device_memory": "1e300GiB"}, "cluster.device_memory: '1e300GiB' is not a size"),
+        ({"options": {"death_timeout": "soon"}}, "death_timeout must be a duration"),
+        ({"options": {"death_timeout": "-1"}}, "death_timeout must be a duration"),
+        ({"options": {"death_timeout": [1]}}, "death_timeout must be a duration"),
+        ({"options": {"scheduler_port": "99999"}}, "scheduler_port must be a port"),
+        ({"options": {"local_directory": ["a"]}}, "local_directory must be a path"),
+    ],
+)
+def test_plan_refuses_settings_that_would_fail_later(tmp_path, cluster, message):
+    result = invoke(
+        "plan", write_job(tmp_path, job_for(tmp_path, "sample:ridges", cluster=cluster))
+    )
+    assert result.exit_code == 2
+    assert message in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize("timeout", ["90s", "2 minutes", "60", 1.5])
+def test_durations_that_dask_reads_are_taken(timeout):
+    assert Cluster(options={"death_timeout": timeout}).options["death_timeout"]
 
 
 @pytest.mark.parametrize("option", ["preload", "pre_import", "security", "protocol", "host", "env"])

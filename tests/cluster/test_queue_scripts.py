@@ -50,7 +50,15 @@ EXPECTED = {
         "-l select=1:ncpus=8:mem=32768MB:ngpus=1",
         "-l walltime=26:30:30",
     ],
-    "lsf": ["#BSUB", "-q fast", '-P "ab 12"', "-n 8", "-W 26:31", '-gpu "num=1"'],
+    "lsf": [
+        "#BSUB",
+        "-q fast",
+        '-P "ab 12"',
+        "-n 8",
+        "-W 26:31",
+        '-gpu "num=1"',
+        '-R "rusage[mem=32768MB]"',
+    ],
     "sge": [
         "#$",
         "-q fast",
@@ -97,6 +105,34 @@ def test_auto_means_cpu_workers_and_the_users_directives_can_replace_ours(tmp_pa
     assert [x for x in worker.splitlines() if "--gres" in x or "--mem=" in x] == [
         "#SBATCH --gres=gpu:a100:1"
     ]
+
+
+def opening_of(script, then, **variables):
+    """What `then` prints in place of the script's command."""
+    lines = [*script.splitlines()[:-1], then]
+    environment = {"PATH": os.environ["PATH"], **variables}
+    return subprocess.check_output(["bash"], input="\n".join(lines), env=environment, text=True)
+
+
+@pytest.mark.parametrize(
+    ("visible", "used"),
+    [(None, "0"), ("3", "3"), ("2,0,1", "2"), ("GPU-a,GPU-b", "GPU-a"), ("", "")],
+)
+def test_a_job_shows_dask_cuda_one_gpu(tmp_path, visible, used):
+    script = dry_run(tmp_path, kind="sge", walltime="1h", device="cuda")["worker"]
+    variables = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+    assert opening_of(script, "printenv CUDA_VISIBLE_DEVICES", **variables) == f"{used}\n"
+
+
+def test_pbs_runs_the_setup_in_the_folder_that_it_was_submitted_from(tmp_path):
+    script = dry_run(tmp_path, kind="pbs", walltime="1h", setup="pwd")["worker"]
+    assert opening_of(script, "", PBS_O_WORKDIR=str(tmp_path)) == f"{tmp_path}\n"
+
+
+def test_an_opencl_worker_asks_for_a_gpu_and_needs_no_dask_cuda(tmp_path):
+    script = dry_run(tmp_path, kind="slurm", walltime="1h", device="opencl")["worker"]
+    assert "#SBATCH --gres=gpu:1" in script
+    assert "distributed.cli.dask_worker" in script
 
 
 def test_values_reach_the_command_as_text(tmp_path):

@@ -132,6 +132,15 @@ def test_submit_queues_the_driver_and_gpu_workers(slurm, cupy_module, folder):
     assert "STANDIN" not in (folder / "report.html").read_text()
 
 
+@pytest.mark.opencl
+def test_opencl_workers(slurm, opencl, folder):
+    job = queue_job(folder, device="opencl", queue="gpu", memory="1GiB")
+    (worker,) = gpubatch.run(job)["workers"].values()
+    assert worker["device"] == opencl.description
+    assert worker["copies"]["host_to_device"]["bytes"] >= VALUES.nbytes
+    check_output(folder)
+
+
 def test_a_queued_driver_that_is_ended_is_resumed_by_submitting_again(slurm, folder):
     job = queue_job(folder)
     first = json.loads(gpubatch_cli("submit", job, "--json", "--overwrite").stdout)

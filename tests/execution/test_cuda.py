@@ -1,6 +1,7 @@
 """Whole jobs through the CUDA code."""
 
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpubatch
+from gpubatch.backends.backend import Buffers
 from gpubatch.backends.registry import open_backend
 from gpubatch.errors import JobFailedError
 from gpubatch.execution import worker
@@ -54,11 +56,11 @@ def run_in_process(tmp_path, source, expected, monkeypatch):
     return run
 
 
-def check(summary, expected):
+def check(summary, expected, device="cuda"):
     for name in ("t", "packed"):
         assert_to_rounding(load(summary["output"])[name].values, expected[name].values)
     workers = summary["workers"].values()
-    assert all(times["device"].startswith("cuda:") for times in workers)
+    assert all(times["device"].startswith(f"{device}:") for times in workers)
     for direction in ("host_to_device", "device_to_host"):
         copies = [times["copies"][direction] for times in workers]
         assert sum(copy["count"] for copy in copies) == summary["blocks"]["total"]
@@ -144,6 +146,45 @@ def test_each_thread_has_its_own_stream_and_pinned_buffers(
             assert thread == other_thread or not np.shares_memory(host, other_host)
     # One wait a block: timing adds none.
     assert sum(stream.waits for stream in {stream for _, stream, _ in copies}) == 12
+
+
+def test_pinned_memory_is_exact_and_is_given_back(cupy):
+    context = open_backend("cuda").new_context()
+    pinned = context.host.take("values", (3, 1001), np.float32)
+    while isinstance(pinned, np.ndarray):
+        pinned = pinned.base
+    pinned = getattr(pinned, "obj", pinned)
+    assert memoryview(pinned).nbytes == 3 * 1001 * 4
+    context.clear()
+    assert sys.getrefcount(pinned) == 2
+
+
+@pytest.mark.slow
+def test_scratch_memory_is_not_pinned(standin_cupy, run_in_process, monkeypatch):
+    taken, take = [], Buffers.take
+
+    def spy(buffers, use, *form):
+        taken.append((use, array := take(buffers, use, *form)))
+        return array
+
+    monkeypatch.setattr(Buffers, "take", spy)
+    run_in_process()
+    on_host = [(use, x) for use, x in taken if isinstance(x, np.ndarray)]
+    assert {arrays.is_pinned(x) for use, x in on_host if use in ("compressed", "chunk")} == {False}
+    assert {arrays.is_pinned(x) for use, x in on_host if use == "out"} == {True}
+
+
+@pytest.mark.slow
+def test_a_job_goes_on_when_no_more_memory_can_be_pinned(standin_cupy, run_in_process, monkeypatch):
+    class CudaError(RuntimeError):
+        status = 2
+
+    def exhausted(nbytes):
+        raise CudaError("cudaErrorMemoryAllocation: out of memory")
+
+    monkeypatch.setattr(standin_cupy.cuda.runtime, "CUDARuntimeError", CudaError)
+    monkeypatch.setattr(standin_cupy.cuda, "PinnedMemory", exhausted)
+    run_in_process()
 
 
 def test_threads_may_call_approx_on_their_own_streams(cupy, rng):

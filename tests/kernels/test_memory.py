@@ -140,10 +140,10 @@ def test_a_wide_row_is_right_at_the_far_end(approx):
 
 def test_more_than_2_to_the_31_elements(approx):
     size = 2**31 + 10
-    if approx.library is np or hasattr(approx.library.ndarray, "data"):
+    if not hasattr(approx.library.ndarray, "_view"):
         values = approx.library.zeros(size, np.uint8)  # untouched pages cost nothing
     else:
-        values = approx.library.ndarray(np.zeros(size, np.uint8))
+        values = approx.library.ndarray(np.zeros(size, np.uint8))  # the stand-in's
     values[-2:] = approx.put(np.uint8([5, 6]))
     assert approx(values, [size - 2, size - 1.2, 0], method="nearest").tolist() == [5, 6, 0]
 
