@@ -1,4 +1,4 @@
-"""Run the GPU tests, a whole job on dask-cuda and the GPU timings, and write one report.
+"""Run the GPU tests and timings, on CUDA and then on OpenCL, and write one report.
 
 python benchmarks/gpu_check.py [--rehearse] [REPORT.md]
 """
@@ -17,8 +17,13 @@ from gpubatch.cluster.hardware import visible_gpus
 
 ROOT = Path(__file__).resolve().parents[1]
 SCOREBOARD = "-m benchmarks.scoreboard --device cuda"
-# A test gets the mark in writing, or from the `approx` fixture.
-MARKED = re.compile(r"mark\.gpu\b|def \w+\([^)]*\bapprox\b")
+# A test gets the mark in writing, or from the `approx` or `gpu` fixture.
+MARKED = re.compile(r"mark\.gpu\b|def \w+\([^)]*\b(approx|gpu)\b")
+# Each kind of kernel against the CPU's bits, and a whole job.
+ON_OPENCL = (
+    "tests/kernels/test_gpu_launches.py tests/execution/test_opencl.py -k 'cpus_bits or events'"
+)
+OPENCL_BENCH = "-m gpubatch bench --device=opencl --mode=both --max-ms=100 --positions=grid,own"
 # One for each way to the GPU: NVRTC, a kernel, the command line and dask-cuda.
 HANDFUL = (
     "(compiles_cleanly and pchip-f4 and sm_90) or a_worked_example or smoke_set"
@@ -37,15 +42,18 @@ def gpu_modules() -> list[str]:
 def steps(rehearse: bool) -> list[tuple[str, int, str]]:
     """Each one's title, its share of the eight minutes, and Python's arguments."""
     pytest = f"-m pytest {shlex.join(gpu_modules())} -m gpu --quiet --tb=short"
-    tiny = "--tiny --rounds 1 --no-gpu-peers"
+    parallel, tiny = "--numprocesses=auto --maxprocesses=8", "--tiny --rounds 1"
+    opencl = f"-m pytest {ON_OPENCL} -m opencl --quiet --tb=short {parallel}"
     # The last of each is added in a rehearsal, and overrides what is before it.
     table = [
         ("Devices", 20, "-m gpubatch doctor", ""),
-        ("Tests", 200, f"{pytest} --numprocesses=auto --maxprocesses=8", f"-k '{HANDFUL}'"),
+        ("Tests", 150, f"{pytest} {parallel}", f"-k '{HANDFUL}'"),
         ("Kernels", 90, f"{SCOREBOARD} kernels", tiny),
         # One job only: each run on a GPU starts new worker processes.
         ("A whole job", 120, f"{SCOREBOARD} jobs --only regrid --rounds 2", tiny),
-        ("Its stages", 50, "benchmarks/whole_job.py --device cuda --fields 256", "--tiny"),
+        ("Its stages", 40, "benchmarks/whole_job.py --device cuda --fields 256", "--tiny"),
+        ("Tests on OpenCL", 40, opencl, "-k 'cpus_bits and regrid'"),
+        ("Kernels on OpenCL", 20, f"{OPENCL_BENCH} 8x721x1440:500x1000 8x9:7", "--match=' 8x9:7'"),
     ]
     if not rehearse:
         return [(title, limit, arguments) for title, limit, arguments, _ in table]
@@ -76,6 +84,9 @@ def run_step(arguments: str, limit: int) -> tuple[str, str]:
 def main(report: Path, rehearse: bool) -> int:
     if not visible_gpus():
         sys.exit("gpu-check needs a GPU, and nvidia-smi shows none. `make test` needs none.")
+    if not rehearse and not list(Path("/etc/OpenCL/vendors").glob("*.icd")):
+        # Containers get NVIDIA's OpenCL driver, but not the file that registers it.
+        os.environ.setdefault("OCL_ICD_VENDORS", "libnvidia-opencl.so.1")
     sections, failures = [f"# GPU check\n\n{subprocess.getoutput('nvidia-smi -L')}\n"], 0
     if rehearse:
         print(REHEARSAL, flush=True)

@@ -17,11 +17,11 @@ from .pipelines import expert, store, usual, with_cupyx
 from .racing import once, race, same
 from .settings import Settings
 from .stores import remove, scratch
-from .tables import Row, ratio, verdict
+from .tables import Row, met_or_missed, ratio, verdict
 from .workloads import WORKLOADS, Workload
 
 Side = Callable[[Workload, Path, Path], None]  # from an input to an output
-OURS, USUAL, BARE = "gpubatch", "usual tool", "bare copy"
+OURS, USUAL, BARE, ON_CPU = "gpubatch", "usual tool", "bare copy", "CPU run"
 SHORT = 2  # chunks in the job whose time stands for start-up
 
 
@@ -38,7 +38,7 @@ def _gpubatch(device: str, work: Workload, source: Path, target: Path) -> None:
 
 def _rivals(settings: Settings, result: Array) -> dict[str, Side]:
     if settings.device == "cuda":
-        sides = {"CPU run": partial(_gpubatch, "cpu")}
+        sides = {ON_CPU: partial(_gpubatch, "cpu")}
         if settings.gpu_peers:
             sides["cupyx"] = partial(store, with_cupyx)
     else:
@@ -87,6 +87,8 @@ def _row(work: Workload, settings: Settings, target: Path) -> Row:
             cells[f"Time over {name}"] = ratio(sustained[OURS], sustained[name])
         else:
             cells[f"Speed over {name}"] = ratio(sustained[name], sustained[OURS])
+    if ON_CPU in rivals:  # start-up included
+        cells["Target"] = met_or_missed(best[OURS, count] <= best[ON_CPU, count])
     samples[BARE] = samples[BARE][:1]  # it repeats the first chunk
     differing = [x for x in rivals if not same(samples[OURS][: len(samples[x])], samples[x])]
     title = f"Whole jobs on {settings.device}: sustained time (+ the job cut to {SHORT} chunks)"

@@ -21,7 +21,7 @@ from gpubatch.timing.wording import duration, rate
 
 from .racing import race, repeatedly, same
 from .settings import Settings
-from .tables import Row, ratio, verdict
+from .tables import Row, met_or_missed, ratio, verdict
 
 # Each one's problem, its tiny problem, and its options, as for `gpubatch bench`.
 WORK = {
@@ -36,6 +36,13 @@ WORK = {
     "own warp of tiles": ("256x256x256:256x256", "8x16x16:16x16", {"positions": "own"}),
     "signals": ("2048x4096:4096", "8x64:64", {"positions": "own"}),
 }
+# Layouts and operators that matter only to how a GPU's threads share the work.
+MORE_ON_A_GPU = {
+    "one column": ("1x100000:10000000", "1x9:40", {"nodes": "column"}),
+    "warp of volumes": ("2x256x256x256:256x256x256", "2x5x6x7:5x6x7", {"positions": "warp"}),
+    "cell means": ("32x721x1440:181x360", "2x19x36:9x18", {"method": "conservative"}),
+}
+LEAST_SPEED_UP, LEAST_SHARE_OF_COPY = 2, 0.8  # on a GPU, either meets the target
 PEERS = {"cpu": ("opencv", "pytorch", "gufunc"), "cuda": ("cupyx", "pytorch")}
 OURS = "gpubatch"
 
@@ -50,10 +57,11 @@ def rows(settings: Settings) -> Iterator[Row]:
 
 
 def _cases(settings: Settings, table: str) -> Iterator[tuple[str, Case]]:
-    for work, (full, tiny, options) in WORK.items():
+    more = MORE_ON_A_GPU if settings.device == "cuda" else {}
+    for work, (full, tiny, options) in (WORK | more).items():
         problem = tiny if settings.tiny else full
         for case in expand(
-            problem, {**options, "device": settings.device, "method": "linear,cubic"}
+            problem, {"device": settings.device, "method": "linear,cubic", **options}
         ):
             if settings.wants(f"{table}: {work}, {case.method}"):
                 yield f"{work}, {case.method} `{problem}`", case
@@ -94,7 +102,9 @@ def _against_peers(name: str, case: Case, settings: Settings) -> Row:
     fastest = min((best[x] for x in peers), default=None)
     cells["Speed over the fastest"] = ratio(fastest, best[OURS])
     if case.device == "cuda":
-        cells["Of copy bandwidth"] = f"{nbytes / best[OURS] / copy_bandwidth('cuda'):.0%}"
+        share = nbytes / best[OURS] / copy_bandwidth("cuda")
+        is_met = share >= LEAST_SHARE_OF_COPY or (fastest or 0) >= LEAST_SPEED_UP * best[OURS]
+        cells |= {"Of copy bandwidth": f"{share:.0%}", "Target": met_or_missed(is_met)}
     cells["Results"] = verdict(differing) if alike else "not comparable"
     where = "a GPU" if case.device == "cuda" else "one core"
     return Row(f"Kernels on {where}: million outputs a second", cells, not differing)

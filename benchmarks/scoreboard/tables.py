@@ -15,6 +15,10 @@ def ratio(above: float | None, below: float | None) -> str:
     return f"{above / below:.2f}x" if above and below and min(above, below) > 0 else ""
 
 
+def met_or_missed(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
+
+
 def verdict(differing: Iterable[str]) -> str:
     names = ", ".join(differing)
     return f"**DIFFERENT: {names}**" if names else "agree"

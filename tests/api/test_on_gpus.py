@@ -121,7 +121,7 @@ def test_rules_hold_on_the_device(cupy):
         gpubatch.approx1(values, [1, 9], off_grid="error").compute()
     assert gpubatch.approx1(values, np.empty(0)).shape == (4, 0)
     for given in (values, values.compute()):
-        with pytest.raises(JobRefusedError, match="is on cuda.* so device cannot be 'cpu'"):
+        with pytest.raises(JobRefusedError, match=r"is on cuda.* so device cannot be 'cpu'"):
             gpubatch.approx1(given, [1], device="cpu")
 
 

@@ -57,7 +57,7 @@ def test_it_imports_every_library_that_a_run_does(tmp_path):
     job = job_for(tmp_path, tmp_path / "in.nc", cluster={"workers": 2})
     code = (
         "import sys, gpubatch, gpubatch.cluster.doctor as doctor\n"
-        "def loaded(): return {x.partition('.')[0] for x in sys.modules} - sys.stdlib_module_names\n"
+        "loaded = lambda: {x.partition('.')[0] for x in sys.modules} - sys.stdlib_module_names\n"
         f"doctor.examine(); before = loaded(); gpubatch.run({job!r}, report='report.html')\n"
         "print(*loaded() - before)"
     )

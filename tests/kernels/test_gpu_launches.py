@@ -1,4 +1,4 @@
-"""How work is shared among a GPU's threads: at full size by geometry, and scaled down by running."""
+"""How work is shared among a GPU's threads: at full size by geometry, and small by running."""
 
 import numpy as np
 import pytest
