@@ -67,6 +67,7 @@ class Operator(ABC):
     arity: int  # how many arrays of positions and per-column nodes it takes
     reads_in_place: bool  # whether values that are in memory need no copy
     casts = True  # whether it writes any encoding that a kernel can, and not only its own
+    needs_float64 = False  # so that a device without it is refused before anything is written
     signature: Hashable  # operators on the same axes and dimensions are the same if this is
 
     @property
