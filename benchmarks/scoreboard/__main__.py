@@ -16,7 +16,10 @@ from gpubatch.cluster.hardware import visible_gpus
 from .settings import Settings
 from .tables import Row, print_rows
 
-PARTS = {"cpu": ("jobs", "startup", "kernels", "wide"), "cuda": ("jobs", "kernels")}
+PARTS = {
+    "cpu": ("jobs", "startup", "kernels", "wide", "crossed", "durability"),
+    "cuda": ("jobs", "kernels"),
+}
 
 
 def parse(words: Sequence[str] | None) -> argparse.Namespace:

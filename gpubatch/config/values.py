@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -59,10 +60,13 @@ def parse_number(value: object) -> int | float:
         text = value.lower().replace(".nan", "nan").replace(".inf", "inf").replace("\u2212", "-")
         for parse in (int, float):
             try:
-                return parse_number(parse(text))
+                number = parse(text)
             except ValueError:
                 continue
+            return parse_number(number)
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise ValueError(f"a number may be at most {sys.float_info.max:.1e} in size")
         exact = isinstance(value, numbers.Integral) and abs(int(value)) < 2**63
         return int(value) if exact else float(value)  # type: ignore[call-overload]
     raise ValueError(f"{brief(value)} is not a number")

@@ -152,7 +152,8 @@ class Files(Objects):
     def refuse_broken_link(self, key: str) -> None:
         """An object that a link leads to is lost, which is not the same as never written."""
         for part in (key, *_folders_of([key])):
-            if (path := Path(self._path(part))).is_symlink() and not path.exists():
+            path = Path(self.location.path, part)
+            if os.path.islink(path) and not os.path.exists(path):  # noqa: PTH110, PTH114
                 raise StoreError(f"{path}: it is a link to {path.readlink()}, which is not there")
 
     def commit(self, batch: Batch) -> None:
@@ -165,12 +166,12 @@ class Files(Objects):
 
     def sync(self, keys: Iterable[str]) -> None:
         """Wait until these files or folders are on stable storage."""
-        self._sync([(key, Path(self._path(key))) for key in keys])
+        self._sync([(key, Path(self.location.path, key)) for key in keys])
 
     def prune(self, keys: Iterable[str]) -> None:
         for folder in sorted(_folders_of(keys) - {""}, reverse=True):
             with suppress(OSError):
-                Path(self._path(folder)).rmdir()
+                Path(self.location.path, folder).rmdir()
 
     def _sync(self, paths: Batch) -> None:
         def sync(item: tuple[str, Path]) -> None:

@@ -73,6 +73,24 @@ def leaves_gaps(field: Field) -> bool:
     return False
 
 
+def check_fills(field: Field) -> None:
+    """Refuses a number for `off_grid` that the output's type cannot store."""
+    stored, fills = field.encoding, [x.rules.off_grid for step in field.steps for x in step.axes]
+    if stored == field.operator.encoding:
+        return  # the operator has checked
+    for fill in (x.real for x in fills if not isinstance(x, str) and is_numeric(x)):
+        if stored.stored.kind in "iu":
+            ends, packed = np.iinfo(stored.stored), np.rint((fill - stored.offset) / stored.scale)
+            fits = ends.min <= packed <= ends.max
+        else:
+            fits = not float(np.finfo(stored.stored).max) < abs(fill) < math.inf
+        if not fits:
+            raise JobRefusedError(
+                f"off_grid is {fill:g}, which '{field.name}' cannot hold as {stored.stored}. "
+                "Choose another number, or a wider output.dtype."
+            )
+
+
 def check_allowed(plan: Plan) -> None:
     """Fails now, before an earlier output is replaced, where some sampled slab would fail."""
     for step in (x for x in plan.field.steps if x.operator.may_refuse):

@@ -31,7 +31,7 @@ from gpubatch.io.outputs.identity import Identity
 from gpubatch.io.outputs.names import with_storable_names
 from gpubatch.io.outputs.replacement import replacement_of
 from gpubatch.io.outputs.zarr_output import Header, OutputGroup
-from gpubatch.jobs.checks import leaves_gaps
+from gpubatch.jobs.checks import check_fills, leaves_gaps
 from gpubatch.jobs.earlier_outputs import first_change
 from gpubatch.jobs.input_state import InputState
 from gpubatch.jobs.report.page import check_report_path
@@ -145,6 +145,8 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
         job, source, open_beside, job.input.variables, leaves_gaps=leaves_gaps
     )
     fields = [stored_as(x, job.output.dtype, leaves_gaps) for x in contents.fields]
+    for field in fields:
+        check_fills(field)
     copied = [with_fill_declared(x) for x in contents.copied]
     return with_storable_names(replace(contents, fields=fields, copied=copied))
 

@@ -76,13 +76,22 @@ def test_a_failed_write_names_the_chunk_and_the_cause_and_keeps_the_rest(disk, c
 
 
 def test_a_corrupt_chunk_is_named_and_finished_blocks_are_kept(anywhere):
+    whole = anywhere.source.get("u/c/7/0/0")
     anywhere.source.put("u/c/7/0/0", b"not a chunk")
     with pytest.raises(
         JobFailedError, match=r"could not read u\[7:8.*in\.zarr/u/c/7/0/0: \w+Error"
     ):
         anywhere.run()
-    assert set(anywhere.written) <= set(anywhere.output.listing())
     anywhere.assert_shut()
+    anywhere.source.put("u/c/7/0/0", whole)
+    record = Record.find(anywhere.output, ["t"])
+    record.load()
+    kept = {key for key in record.entries if key[:2] in ("t/", "u/")}
+    anywhere.run()
+    assert kept
+    assert len(anywhere.written) == 2 * TIMES - len(kept)
+    assert kept.isdisjoint(anywhere.written)
+    anywhere.assert_right()
 
 
 def test_a_job_that_failed_before_any_chunk_can_be_corrected(disk):

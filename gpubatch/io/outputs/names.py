@@ -7,12 +7,17 @@ from typing import Any
 from gpubatch.cf.conclusions import Conclusion
 from gpubatch.cf.contents import Contents
 from gpubatch.cf.conventions import with_coordinates
+from gpubatch.errors import JobRefusedError
 from gpubatch.io.outputs.zarr_output import METADATA
 
 
 def with_storable_names(contents: Contents) -> Contents:
     """A slash would hide an array in a subgroup. Dimensions keep their names."""
     taken = {x.name for x in (*contents.fields, *contents.copied)}  # type: ignore[attr-defined]
+    for dim in (x.dim for x in contents.axes if x.dim in (".", "..")):
+        raise JobRefusedError(
+            f"axes: '{dim}' names a folder, so rename that dimension in the input"
+        )
     new: dict[str, str] = {}
     for name in sorted(taken):
         wanted = re.sub(r"[/\\\x00]", "_", name)

@@ -60,16 +60,17 @@ def _first_slice(variable: Variable, batch: list[str], dataset: Dataset) -> _Sli
     shown = ([dim for dim, size in sizes.items() if size > 1] or list(sizes))[-2:]
     # One step keeps the shape true, unless that would leave too little of a short side.
     step = max((-(-sizes[dim] // _MOST_PIXELS) for dim in shown), default=1)
-    steps = {dim: slice(None, None, min(step, sizes[dim] // _FEWEST_PIXELS or 1)) for dim in shown}
-    choices = [
-        np.arange(size)[steps[dim]] if dim in steps else 0 for dim, size in variable.sizes.items()
-    ]
+    picks = {x: np.arange(0, sizes[x], min(step, sizes[x] // _FEWEST_PIXELS or 1)) for x in shown}
+    choices = [picks.get(dim, 0) for dim in variable.dims]
     sample = replace(variable, dims=tuple(shown), data=Selected(variable.data, choices))
     values = np.atleast_1d(sample.read())
     values = (np.abs(values) if values.dtype.kind == "c" else values).astype(np.float64)
     coordinate = dataset.coordinate(shown[0]) if shown else None
     has_labels = coordinate is not None and coordinate.data.dtype.kind in "iuf"
-    labels = coordinate.read()[steps[shown[0]]].astype(float) if coordinate and has_labels else None
+    labels = None
+    if coordinate and has_labels:
+        picked = replace(coordinate, data=Selected(coordinate.data, [picks[shown[0]]]))
+        labels = picked.read().astype(float)
     caption = " by ".join(f"{sizes[dim]} {dim}" for dim in shown) or "one value"
     return _Slice(values, labels, caption)
 
