@@ -40,7 +40,7 @@ def _row(job: dict[str, Any], target: Path, rounds: int) -> Row:
     def run(side: str) -> None:
         with ExitStack() as patches:
             for name in ("fsync", "posix_fadvise") if side != OURS else ():
-                patches.enter_context(mock.patch.object(os, name, lambda *_: None))
+                patches.enter_context(mock.patch.object(os, name))
             gpubatch.run(job)
         if side == LATE:
             os.sync()

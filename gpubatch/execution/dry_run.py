@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays import Array, Edges, Region, Shape
+from gpubatch.arrays import Array, Edges, Region
 from gpubatch.arrays.regions import shape_of, span
 from gpubatch.backends.backend import Buffers, Kernel, ThreadContext
 from gpubatch.backends.program import Call
@@ -19,6 +19,7 @@ from gpubatch.errors import OffGridError
 from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import Reader, parts_needed
 from gpubatch.operators.contract import Target
+from gpubatch.planning.blocks import block_region, grid_of
 
 Reads = Mapping[Variable, list[Region]]
 
@@ -86,14 +87,13 @@ def decoded_size(regions: Sequence[Region], edges: Edges) -> int:
     )
 
 
-def sample_slabs(plan: Plan, flags: Array, most: int) -> tuple[list[Region], float]:
-    """Some slabs of the flagged blocks, and how many times their size all of those have."""
-    rng, blocks = np.random.default_rng(0), np.flatnonzero(flags)
-    chosen: dict[Shape, Region] = {}
-    # One from each equal share of the blocks, so that no part of the output goes unseen.
-    for share in np.array_split(blocks, min(most, len(blocks))):
-        inside = list(plan.slabs(tuple(map(int, np.unravel_index(rng.choice(share), flags.shape)))))
-        for k in rng.permutation(len(inside))[: max(1, most // len(blocks))]:
-            chosen[inside[k]] = plan.slab_region(inside[k])
-    total = len(blocks) / flags.size * math.prod(plan.field.shape)
-    return [*chosen.values()], total / sum(math.prod(shape_of(x)) for x in chosen.values())
+def sample_slabs(plan: Plan, most: int) -> tuple[list[Region], float]:
+    """Some slabs, and how many times their size the whole output has."""
+    grid = grid_of(shape := plan.field.shape, plan.slab)
+    count = min(most, total := math.prod(grid))
+    # Steps that share no rhythm, so that the sample lies along no edge or diagonal of the output.
+    steps = np.sqrt(2 + np.e * np.arange(len(grid)))
+    indices = ((0.5 + k * steps) % 1 * grid for k in range(count))
+    chosen = np.ndindex(grid) if count == total else {tuple(map(int, x)) for x in indices}
+    slabs = [block_region(shape, plan.slab, index) for index in chosen]
+    return slabs, math.prod(shape) / sum(math.prod(shape_of(x)) for x in slabs)

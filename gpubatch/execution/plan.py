@@ -55,9 +55,6 @@ class Plan:
     def region(self, index: Shape) -> Region:
         return blocks.block_region(self.field.shape, self.block, index)
 
-    def slab_region(self, index: Shape) -> Region:
-        return blocks.block_region(self.field.shape, self.slab, index)
-
     def reading(self, sources: Mapping[Variable, Any]) -> Self:
         """The same, with these variables read from other sources."""
         if not sources:

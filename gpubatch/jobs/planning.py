@@ -10,7 +10,7 @@ from gpubatch.cf.contents import Contents
 from gpubatch.cluster.hardware import Resources
 from gpubatch.config.schema import Job
 from gpubatch.execution.plan import Plan, plan_fields
-from gpubatch.execution.read_limit import limit_reads, reshaped
+from gpubatch.execution.read_limit import ReadLimiter
 from gpubatch.execution.remainder import remainder_of
 from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.inputs.staging import StagedArray
@@ -49,12 +49,12 @@ def plan_work(
     scratch_dir: Path,
 ) -> Work:
     """The blocks that are not `done`, arranged so that no input is read more than a few times."""
-    cluster = (resources.limits, resources.workers, resources.threads)
-    plans = [reshaped(plan, *cluster) for plan in plans]
+    # Nothing says that a running cluster shares a disk with this process, unless the output does.
+    folder = None if job.cluster.is_existing and output_location(job).is_remote else scratch_dir
+    limiter = ReadLimiter(resources.limits, resources.workers, resources.threads, folder)
+    plans = [limiter.reshaped(plan) for plan in plans]
     left, reused = remainder_of(plans, arrays, done)
-    # Nothing says that another's cluster shares a disk with this process, unless the output does.
-    is_shared = not (job.cluster.is_existing and output_location(job).is_remote)
-    left, staged, read_bytes = limit_reads(left, *cluster, scratch_dir if is_shared else None)
+    left, staged, read_bytes = limiter.limited(left)
     return Work(plans, left, reused, staged, read_bytes)
 
 

@@ -96,13 +96,10 @@ def choose_block(work: Workload, slab: Shape, threads: int) -> Shape:
     )
 
 
-def choose_window(
-    work: Workload, slab: Shape, limits: Limits, *, is_greedy: bool = False
-) -> int | None:
+def choose_window(work: Workload, slab: Shape, limits: Limits) -> int | None:
     """How many bytes of values a slab may hold at once; None if the least is too much."""
     members = work.members(slab)
     most = max(_WINDOW_SLACK * work.window_bytes(slab), MAX_CHUNK_INPUT_BYTES)
-    most = members * work.member_bytes if is_greedy else most
     sizes = range(members * work.stencil_bytes, min(most, members * work.member_bytes) + 1)
     fitting = bisect.bisect(sizes, False, key=lambda size: not work.fits(slab, size, limits))
     return sizes[fitting - 1] if fitting else None
