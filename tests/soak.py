@@ -1,4 +1,4 @@
-"""Kill a job's driver or a worker at a random moment, resume, and compare with a clean run.
+"""Kill, stop, update and overwrite a job at random moments, and compare it with a clean run.
 
 python -m tests.soak [--rounds 100] [--seed 0]
 """
@@ -6,6 +6,7 @@ python -m tests.soak [--rounds 100] [--seed 0]
 import argparse
 import collections
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ import zarr
 from tests.helpers import command, job_for, save, write_job
 
 ROWS = 150
+OTHER_JOB = "--set=method=linear"
 
 
 def stored(output):
@@ -29,7 +31,7 @@ def stored(output):
     return {path.relative_to(output): path.read_bytes() for path in files}
 
 
-def start(job, rng, workers):
+def start(job, rng, workers, *flags):
     settings = {
         "workers": workers,
         "threads": rng.randint(1, 3),
@@ -37,7 +39,7 @@ def start(job, rng, workers):
     }
     arguments = [f"--set=cluster.{key}={value}" for key, value in settings.items()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command("run", job, "--json", *arguments), text=True, **pipes)
+    return subprocess.Popen(command("run", job, "--json", *arguments, *flags), text=True, **pipes)
 
 
 def finish(run):
@@ -62,11 +64,11 @@ def assert_shut_or_whole(output, clean):
             assert all(found.get(key) == clean[key] for key in clean if "c" in key.parts)
 
 
-def one_round(job, output, clean, rng):
-    shutil.rmtree(output)
+def kill_and_resume(job, watched, rng, check, *flags):
+    """`check` is called with the output as the kill left it."""
     victim = rng.choice(["driver", "driver", "worker"])
-    run = start(job, rng, 2 if victim == "worker" else rng.choice([1, 1, 2]))
-    wait_for_a_moment(run, output, rng)
+    run = start(job, rng, 2 if victim == "worker" else rng.choice([1, 1, 2]), *flags)
+    wait_for_a_moment(run, watched, rng)
     targets = []
     while not targets and run.poll() is None:
         with suppress(psutil.NoSuchProcess):
@@ -75,16 +77,89 @@ def one_round(job, output, clean, rng):
             targets = [driver] if victim == "driver" else workers
             for target in rng.sample(targets, min(1, len(targets))):
                 target.kill()
-    run.communicate(timeout=600)
-    assert_shut_or_whole(output, clean)
-    outcome = "it had ended" if not targets else f"{victim} killed, run finished by itself"
-    if run.returncode:
-        summary = finish(start(job, rng, rng.choice([1, 1, 1, 2])))
-        outcome = (
-            f"{victim} killed, {'some' if summary['blocks']['reused'] else 'no'} blocks reused"
-        )
-    assert stored(output) == clean
+    _, errors = run.communicate(timeout=600)
+    check()
+    if not run.returncode:
+        return f"{victim} killed, run finished by itself" if targets else "it had ended"
+    assert targets, errors
+    summary = finish(start(job, rng, rng.choice([1, 1, 1, 2]), *flags))
+    return f"{victim} killed, {'some' if summary['chunks']['reused'] else 'no'} chunks reused"
+
+
+def kill(job, output, clean, rng):
+    shutil.rmtree(output)
+    return kill_and_resume(job, output, rng, lambda: assert_shut_or_whole(output, clean))
+
+
+def stop(job, output, clean, rng):
+    """Another job is stopped, this one takes its output over and finishes, and that continues."""
+    shutil.rmtree(output)
+    wait_for_a_moment(run := start(job, rng, rng.choice([1, 2]), OTHER_JOB), output, rng)
+    stopped = []
+    with suppress(psutil.NoSuchProcess):
+        driver = psutil.Process(run.pid)
+        for process in [driver, *driver.children(True) * (rng.random() < 0.7)]:
+            process.suspend()
+            stopped.append(process)
+    try:
+        for claim in (x for x in output.glob(".gpubatch-claim-*") if x.is_file()):
+            claim.write_text(json.dumps(json.loads(claim.read_text()) | {"host": "another"}))
+            os.utime(claim, (time.time() - 64,) * 2)
+        finish(start(job, rng, 1, "--overwrite"))
+        before = {x: x.stat().st_mtime_ns for x in output.rglob("*") if x.is_file()}
+    finally:
+        for process in stopped:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+    _, errors = run.communicate(timeout=600)
+    assert {x: x.stat().st_mtime_ns for x in output.rglob("*") if x.is_file()} == before
+    assert "Traceback" not in errors, errors
+    return "it lost its claim" if "lost its claim" in errors else f"it exited with {run.returncode}"
+
+
+def update(job, output, clean, rng):
+    """The input grows, and some of its rows change."""
+    shutil.rmtree(output)
+    source = zarr.open_group(output.with_name("in.zarr"))
+    values, rows = {name: source[name][:] for name in "uv"}, rng.randint(3, ROWS - 1)
+    changed = rng.sample(range(rows), 3)
+    for name in "uv":
+        source[name].resize((rows, *values[name].shape[1:]))
+    source["v"].oindex[changed] = 7
+    finish(start(job, rng, 1))
+    before = xr.open_zarr(output).load()
+    source["v"].oindex[changed] = values["v"][changed]
+    for name in "uv":
+        source[name].append(values[name][rows:])
+    kept = {x: x.stat().st_mtime_ns for x in output.glob("u/c/*/*/*")}
+
+    def check():
+        xr.testing.assert_equal(xr.open_zarr(output).u[:rows], before.u)
+
+    outcome = kill_and_resume(job, output, rng, check, "--update")
+    assert kept == {x: x.stat().st_mtime_ns for x in kept}
     return outcome
+
+
+def overwrite(job, output, clean, rng):
+    """A corrupt chunk fails the first attempt, and a kill the second."""
+    finish(start(job, rng, 1, OTHER_JOB, "--overwrite"))
+    old = stored(output)
+    content = (chunk := output.with_name("in.zarr") / f"v/c/{rng.randrange(ROWS)}/0/0").read_bytes()
+    chunk.write_bytes(content[:99])
+    _, errors = start(job, rng, 1, "--overwrite").communicate(timeout=600)
+    assert str(chunk) in errors, errors
+    assert stored(output) == old
+    chunk.write_bytes(content)
+
+    def check():
+        found = {key: x for key, x in stored(output).items() if "claim" not in str(key)}
+        assert found in (old, clean) or not output.exists()
+
+    return kill_and_resume(job, Path(f"{output}.replacement"), rng, check, "--overwrite")
+
+
+FAULTS = (kill, stop, update, overwrite)
 
 
 def main():
@@ -103,11 +178,13 @@ def main():
         job = write_job(folder, job_for(folder, path, axes, **keys))
         finish(start(job, rng, 1))
         clean = stored(output)
-        while (kills := outcomes.total() - outcomes["it had ended"]) < arguments.rounds:
-            outcomes[outcome := one_round(job, output, clean, rng)] += 1
-            print(f"{kills + 1}: {outcome}", flush=True)
-        assert sorted(x.name for x in folder.iterdir()) == ["in.zarr", "job.yaml", "out.zarr"]
-    print(f"Bit-identical after each of {kills} kills: {dict(outcomes)}")
+        for number in range(arguments.rounds):
+            fault = FAULTS[number % len(FAULTS)]
+            outcomes[outcome := f"{fault.__name__}: {fault(job, output, clean, rng)}"] += 1
+            print(f"{number + 1}: {outcome}", flush=True)
+            assert stored(output) == clean
+            assert sorted(x.name for x in folder.iterdir()) == ["in.zarr", "job.yaml", "out.zarr"]
+    print(f"Bit-identical after each of {arguments.rounds} rounds: {dict(outcomes)}")
 
 
 if __name__ == "__main__":

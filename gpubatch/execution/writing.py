@@ -53,9 +53,8 @@ class BlockWriter:
     def stage_block(self, number: int, index: Shape) -> None:
         """Copy a block of an input that is read through a staged copy."""
         staged = self._staged[number]
-        region = cell(staged.seams, index)
-        with naming_failures("rechunk", staged.name, region):
-            staged.write(index, staged.source[region])
+        with naming_failures("rechunk", staged.name, cell(staged.seams, index)):
+            staged.copy_block(index)
 
     def write_block(self, number: int, index: Shape) -> tuple[list[Timing], dict[str, Entry]]:
         """Runs the tasks of a block's slabs in turn, so that it is never in memory whole."""

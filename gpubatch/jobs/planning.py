@@ -87,7 +87,10 @@ def describe_plan(job: Job, resources: Resources, *, needs_room: bool = False) -
     plans = work.whole
     if needs_room:
         check_room(plans, arrays, location, work.staged_bytes)
-    stored = [x for field in contents.fields for x in field.variables if not x.is_in_memory]
+    stored, copied = (
+        {id(x.data): x.nbytes for x in variables if not x.is_in_memory}
+        for variables in ([x for y in contents.fields for x in y.variables], contents.copied)
+    )
     cached = max((sum(x.nbytes for x in plan.cached) for plan, _ in work.plans), default=0)
     share, is_sampled = share_off_grid(plans[0])
     return {
@@ -104,8 +107,8 @@ def describe_plan(job: Job, resources: Resources, *, needs_room: bool = False) -
             "projected": resources.projected(max(x.memory for x in plans)) + cached,
         },
         "reads": {
-            "bytes": work.read_bytes,
-            "input_bytes": sum({id(x.data): x.nbytes for x in stored}.values()),
+            "bytes": work.read_bytes + sum(copied.values()),
+            "input_bytes": sum((stored | copied).values()),
             "cached": sorted({x.name for plan, _ in work.plans for x in plan.cached}),
             "staged": [x.name for x in work.staged],
             "staged_bytes": work.staged_bytes,

@@ -132,6 +132,7 @@ class _Run:
 
     def _complete(self) -> dict[str, Any] | None:
         self._lease.check()
+        self.prepared.identity.sources()  # now, and not after a wait in which they may change
         try:
             with ExitStack() as cluster:
                 outcome, figures = self._compute(cluster)

@@ -50,7 +50,7 @@ class Bench:
         lock = threading.RLock()
 
         def watched(objects, key, *arguments):
-            if objects.location == self.output.location:
+            if objects.location.path.removesuffix(".replacement") == self.output.location.path:
                 with lock:
                     self.before_write(key)
                     self.written += [key] * key.startswith(("t/c/", "u/c/", "t/0", "t/1"))
@@ -58,10 +58,10 @@ class Bench:
 
         return watched
 
-    def run(self, overwrite=False, **cluster):
+    def run(self, overwrite=False, update=False, **cluster):
         self.written = []
         job = self.job | {"cluster": self.job["cluster"] | cluster}
-        return gpubatch.run(job, overwrite=overwrite)
+        return gpubatch.run(job, overwrite=overwrite, update=update)
 
     def fail_after(self, chunks, error):
         def fail(key):

@@ -16,12 +16,17 @@ RELEASED = Path(__file__).with_name("released")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("state", "kept"), [("finished", 4), ("unfinished", 2)])
-def test_an_earlier_output(tmp_path, state, kept):
+@pytest.mark.parametrize(
+    ("state", "kept", "update"),
+    [("finished", 4, False), ("finished", 4, True), ("unfinished", 2, False)],
+)
+def test_an_earlier_output(tmp_path, state, kept, update):
     job = shutil.copy(RELEASED / "job.yaml", tmp_path)
     chunks = sorted(shutil.copytree(RELEASED / state, tmp_path / "out").glob("temperature/c/*/*/*"))
     before = [path.stat().st_mtime_ns for path in chunks]
-    summary = gpubatch.run(job)
+    summary = gpubatch.run(job, update=update)
+    record = json.loads((tmp_path / "out/temperature/.gpubatch/job.json").read_text())
+    assert record["format"] == (1 if state == "finished" and not update else 2)
     assert summary["already_finished"] == (state == "finished")
     assert len(chunks) == kept
     assert [path.stat().st_mtime_ns for path in chunks] == before
@@ -29,6 +34,19 @@ def test_an_earlier_output(tmp_path, state, kept):
     assert_same_bits(
         load(tmp_path / "out").temperature.values, load(RELEASED / "finished").temperature.values
     )
+
+
+@pytest.mark.slow
+def test_the_first_format_cannot_say_what_changed_so_one_update_computes_all(disk):
+    disk.run()
+    record = json.loads(disk.output.get(key := "t/.gpubatch/job.json"))
+    released = json.loads((RELEASED / "finished/temperature/.gpubatch/job.json").read_text())
+    record = {name: record[name] for name in released} | {"format": 1, "arithmetic": 3}
+    disk.output.put(key, json.dumps(record).encode())
+    for computed in (24, 1):
+        disk.source.put("t/c/1/0/0", disk.source.get("t/c/1/0/0"))
+        assert disk.run(update=True)["chunks"]["computed"] == computed
+    disk.assert_right()
 
 
 @pytest.mark.parametrize(

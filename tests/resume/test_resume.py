@@ -1,8 +1,10 @@
 """Running a job again computes only what is not done, and never gives a stale answer."""
 
 import hashlib
+import os
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,6 @@ import zarr
 
 import gpubatch
 from gpubatch.errors import JobFailedError, JobRefusedError
-from gpubatch.io.objects import Files
 from gpubatch.io.outputs import identity
 from gpubatch.planning import blocks
 from tests.helpers import climate, job_for
@@ -81,33 +82,35 @@ def test_a_whole_block_and_a_lone_chunk_of_the_same_number_are_both_redone(disk,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zarr_format", [2, 3])
-def test_a_stop_at_any_step_of_beginning_or_publishing_is_resumed(disk, monkeypatch, zarr_format):
+@pytest.mark.parametrize(("zarr_format", "is_update"), [(2, False), (3, False), (3, True)])
+def test_a_stop_at_any_step_of_beginning_or_publishing_is_resumed(disk, zarr_format, is_update):
     """A copy taken before each change is what a kill at that moment would leave."""
     disk.job["input"]["select"] = {"time": ["2020-01-01"]}
     disk.job["input"]["variables"] = ["t"]
     disk.job["output"]["zarr_format"] = zarr_format
-    disk.run()
-    disk.job["method"], copies, remove = "cubic", [], Files._remove
+    copies = []
 
-    def keep_a_copy(key):
-        if "claim" not in key:
-            copies.append(copy := f"{disk.output.location}-{len(copies)}")
+    def keep_a_copy(real, source, target):
+        if "claim" not in Path(target).name:
+            copies.append(copy := Path(f"{disk.output.location}-{len(copies)}"))
             shutil.copytree(
                 str(disk.output.location), copy, ignore=shutil.ignore_patterns("*claim*")
             )
+        return real(source, target)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Files, "_remove", lambda x, key: keep_a_copy(key) or remove(x, key))
-        disk.before_write = keep_a_copy
-        disk.run(overwrite=True)
+    if is_update:
+        disk.run()
+        disk.source.put("t/c/0/0/0", disk.source.get("t/c/1/0/0"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("rename", "replace"):
+            patch.setattr(os, name, partial(keep_a_copy, getattr(os, name)))
+        disk.run(update=is_update)
     expected = xr.open_zarr(str(disk.output.location)).load()
-    for copy in map(Path, copies[1 :: 3 if zarr_format == 2 else 2]):
-        with suppress(FileNotFoundError):
+    assert len(copies) > 12
+    for copy in copies[:: 3 if zarr_format == 2 else 1 if is_update else 2]:
+        with suppress(*[FileNotFoundError] * (not is_update)):
             assert xr.open_zarr(copy, consolidated=False).t.notnull().any()
-        job = disk.job | {"output": disk.job["output"] | {"path": copy}}
-        is_old = any("cubic" not in x.read_text() for x in copy.glob("t/.gpubatch/job.json"))
-        gpubatch.run(job, overwrite=is_old)
+        gpubatch.run(disk.job | {"output": disk.job["output"] | {"path": copy}}, update=is_update)
         xr.testing.assert_equal(xr.open_zarr(copy), expected)
 
 
@@ -195,7 +198,8 @@ def test_a_chunk_that_is_purged_during_the_run_is_never_read_as_fill(disk, shard
     disk.assert_shut()
 
 
-def test_an_input_that_changes_during_the_run_is_not_published(disk):
+@pytest.mark.slow
+def test_an_input_that_never_stops_changing_is_not_published(disk):
     content = disk.source.get("t/c/2/0/0")
     disk.before_write = lambda key: disk.written and disk.source.put("t/c/1/0/0", content)
     with pytest.raises(JobFailedError, match="changed during the run"):

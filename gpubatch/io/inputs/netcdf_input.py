@@ -8,11 +8,11 @@ import netCDF4
 import numpy as np
 import xarray as xr
 from fsspec.core import OpenFile
-from xarray.backends import CachingFileManager, H5NetCDFStore, NetCDF4DataStore, ScipyDataStore
+from xarray.backends import CachingFileManager, H5NetCDFStore, NetCDF4DataStore
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from gpubatch.arrays import Array, Region
-from gpubatch.arrays.regions import contiguous_chunks, regular_edges
+from gpubatch.arrays.regions import contiguous_chunks, regular_edges, whole
 from gpubatch.arrays.source import Source
 from gpubatch.arrays.versions import Stamps
 from gpubatch.cf.groups import UnknownGroupError, descend
@@ -20,11 +20,12 @@ from gpubatch.cf.masking import netcdf_default_fill
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.values import public
 from gpubatch.errors import StoreError
-from gpubatch.io.inputs.netcdf_classic import promised_size
+from gpubatch.io.inputs.netcdf_classic import ClassicHeader, read_header
+from gpubatch.io.inputs.raw_array import RawArray
 from gpubatch.io.location import Location
 from gpubatch.io.retries import is_transient
 
-_HEADER_BYTES = 2**16  # asked for at a time
+_HEADER_BYTES = 2**18  # the least that is asked for at a time
 _AS_STORED = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
 )
@@ -51,11 +52,16 @@ def open_netcdf(location: Location, group: list[str]) -> dict[str, Dataset]:
         raise FileNotFoundError
     filesystem, opened = location.filesystem()[0], {}
     for path in paths:
-        file = OpenFile(filesystem, path) if location.is_remote else path
         own = location if location.is_remote else Location(path, {})
         try:
-            _check_length(filesystem, path)
-            opened[public(path)] = descend(partial(_open_one, file, own), group)
+            with filesystem.open(path, block_size=_HEADER_BYTES) as stream:
+                header = read_header(stream)
+            if header and location.is_remote:
+                opener = partial(_open_classic, header, location, path)
+            else:
+                file = OpenFile(filesystem, path) if location.is_remote else path
+                opener = partial(_open_one, file, own)
+            opened[public(path)] = descend(opener, group)
         except (OSError, ValueError, LookupError) as error:
             if not location.is_glob or is_transient(error) or isinstance(error, UnknownGroupError):
                 raise
@@ -63,10 +69,18 @@ def open_netcdf(location: Location, group: list[str]) -> dict[str, Dataset]:
     return opened
 
 
-def _check_length(filesystem: Any, path: str) -> None:
-    with filesystem.open(path, block_size=_HEADER_BYTES) as file:
-        if (promised := promised_size(file)) and (size := file.seek(0, 2)) < promised:
-            raise ValueError(f"it is truncated: it has {size:,} of its {promised:,} bytes")
+def _open_classic(
+    header: ClassicHeader, location: Location, path: str, _group: list[str]
+) -> Dataset:
+    variables = {}
+    for name, (dims, attrs, start, shape, dtype, strides) in header.variables.items():
+        data: Any = RawArray(location, path, start, shape, dtype, strides)
+        if data.dtype.kind == "S":  # its last dimension runs along each text
+            letters = np.atleast_1d(data[whole(data.shape)])
+            dims, data = dims[:-1], _text(letters.view(f"S{letters.shape[-1]}")[..., 0])
+        fill = netcdf_default_fill(data.dtype, attrs)
+        variables[name] = Variable(name, dims, data, _plain(attrs), default_fill=fill)
+    return Dataset(variables, _plain(header.attrs))
 
 
 def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dataset:
@@ -98,11 +112,8 @@ def _store_of(file: str | OpenFile, group: str | None) -> Any:
             _open_uncached, file, group, mode="r", lock=NETCDF4_PYTHON_LOCK
         )
         return NetCDF4DataStore(manager, group, "r")  # type: ignore[no-untyped-call]
-    stream = file.open()
-    is_classic = stream.read(3) == b"CDF"
-    stream.seek(0)
-    if is_classic:
-        return ScipyDataStore(stream)
+    # Each open file keeps its last request, and a glob may have thousands.
+    stream = file.fs.open(file.path, block_size=_HEADER_BYTES)
     return H5NetCDFStore.open(
         stream, group=group, phony_dims="access", driver_kwds={"rdcc_nbytes": 0}
     )

@@ -25,7 +25,7 @@ class StagedArray(Source):
     """
 
     def __init__(self, name: str, source: Any, seams: Edges, tile: Shape, folder: Path) -> None:
-        self.name, self.source = name, source
+        self.name, self._source = name, source
         self.seams, self._tile, self._folder = seams, tile, folder
         self.shape, self.dtype = tuple(source.shape), np.dtype(source.dtype).newbyteorder("=")
         self.edges = tuple(
@@ -41,9 +41,9 @@ class StagedArray(Source):
     def stored_bytes(self) -> int:
         return math.prod(self.grid) * math.prod(self._tile) * self.dtype.itemsize
 
-    def write(self, index: Shape, values: Array) -> None:
-        """Store the values of a block."""
-        values, grid = np.asarray(values, self.dtype), grid_of(values.shape, self._tile)
+    def copy_block(self, index: Shape) -> None:
+        values = np.asarray(self._source[cell(self.seams, index)], self.dtype)
+        grid = grid_of(values.shape, self._tile)
         padded = _spread(grid, self._tile)
         if padded != values.shape:
             values = np.pad(values, [(0, m - n) for m, n in zip(padded, values.shape, strict=True)])

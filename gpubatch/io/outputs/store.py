@@ -40,7 +40,9 @@ class OutputStore:
         self.listing, self.has_begun = contents_of(objects), False
         self._record, self._stale, self._is_damaged = record, stale, False
         self.was_finished = bool(record and record.finished and stale is not None and not stale)
-        self.is_update = bool(record and record.published and stale)
+        self.is_update = bool(
+            record and record.published and stale is not None and not self.was_finished
+        )
         if record and not self.was_finished:
             check_only_ours(objects, record, self.listing)
 

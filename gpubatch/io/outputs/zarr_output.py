@@ -21,6 +21,7 @@ from gpubatch.io.inputs.zarr_input import V2_DIMS
 # In the order of writing: a Zarr v2 array or group opens only once its attributes are there.
 METADATA = (".zattrs", ".zmetadata", ".zarray", ".zgroup", "zarr.json")
 
+_MOST_CHUNK_BYTES = 2**30  # Blosc takes under twice this
 _COMPRESSORS: dict[str, dict[int, Any]] = {
     "lz4": {
         2: numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE),
@@ -114,7 +115,7 @@ class OutputGroup:
         shape, dtype = variable.shape, variable.data.dtype
         dtype = dtype.newbyteorder("=") if variable.is_numeric else dtype
         header = Header(variable.name, variable.dims, shape, dtype, variable.attrs)
-        self.create(header, chunks or contiguous_chunks(shape, dtype.itemsize))
+        self.create(header, chunks or _chunks_for_copy(variable))
         self._copied.append(variable)
 
     def copied_chunks(self) -> dict[str, Callable[[], bytes]]:
@@ -134,6 +135,19 @@ class OutputGroup:
         with warnings.catch_warnings(action="ignore", category=Warning):
             zarr.consolidate_metadata(self._skeleton)
         return {key: content.to_bytes() for key, content in self._documents.items()}
+
+
+def _chunks_for_copy(variable: Variable) -> Shape:
+    """Contiguous ones, unless those would decode each stored chunk several times."""
+    chunks = contiguous_chunks(variable.shape, variable.data.dtype.itemsize)
+    is_cut = any(ours < theirs for ours, theirs in zip(chunks, variable.chunks, strict=True))
+    if not is_cut or variable.is_in_memory or variable.chunk_bytes > _MOST_CHUNK_BYTES:
+        return chunks
+    grid = tuple(len(along) - 1 for along in variable.edges)
+    together = zip(
+        contiguous_chunks(grid, variable.chunk_bytes), variable.chunks, variable.shape, strict=True
+    )
+    return tuple(min(count * chunk, size) for count, chunk, size in together)
 
 
 def metadata_in(keys: Iterable[str]) -> list[list[str]]:
