@@ -3,18 +3,22 @@
 import math
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from gpubatch.api.grid_argument import grid_settings
 from gpubatch.api.lazy import any_array, as_source
 from gpubatch.api.xarray_variables import dataset_of, decoded, result_of
 from gpubatch.backends.registry import device_named
 from gpubatch.cf import times
-from gpubatch.cf.contents import BOUNDS, NODES, Contents, resolve_contents
+from gpubatch.cf.choosing import BOUNDS, NODES, OLD_GRID
+from gpubatch.cf.contents import Contents, resolve_contents
 from gpubatch.cf.conventions import FORMULA_ATTRIBUTES
 from gpubatch.cf.masking import is_masked, with_masks
 from gpubatch.cf.roles import with_roles
@@ -27,7 +31,7 @@ from gpubatch.execution.caller_arrays import array_of
 from gpubatch.formulas.methods import METHODS
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
-from gpubatch.jobs.checks import check_some_on_grid, leaves_gaps
+from gpubatch.jobs.checks import check_grids_meet, check_some_on_grid, leaves_gaps
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
@@ -40,8 +44,9 @@ class _Call(Operation):
 
 def interp(
     data: Labelled,
-    axes: Mapping[Hashable, Any],
+    axes: Mapping[Hashable, Any] | None = None,
     *,
+    grid: Any = None,
     method: str | Mapping[str, str] | None = None,
     off_grid: float | str | None = None,
     missing: str = "propagate",
@@ -56,9 +61,12 @@ def interp(
     Parameters
     ----------
     data : xarray.Dataset or xarray.DataArray
-    axes : mapping
+    axes : mapping, optional
         As in a job file, with arrays allowed in place of names. An axis may be just its positions:
         ``{"lat": lats, "lon": {"to": lons, "period": 360}}``.
+    grid : mapping, optional
+        As in a job file, with Datasets allowed in place of files, and a DataFrame for ``points``.
+        It may be just its target: ``{"healpix": 7}``, a resolution in degrees, or a Dataset.
     method : str or mapping, optional
         One for all variables, or one for each by name. By default linear, or nearest for labels.
     off_grid : float or {"clamp", "extrapolate", "error"}, optional
@@ -80,7 +88,7 @@ def interp(
         Of each variable that is left out, other than the old nodes and their bounds, and of one in
         memory whose valid range has masked values.
     """
-    if not (isinstance(data, xr.Dataset | xr.DataArray) and isinstance(axes, Mapping)):
+    if not (isinstance(data, xr.Dataset | xr.DataArray) and isinstance(axes, Mapping | None)):
         raise WrongTypeError("interp takes a Dataset or a DataArray, and a mapping of axes")
     name, device = None, device if device is None else device_named(device)
     if isinstance(data, xr.DataArray):
@@ -95,10 +103,11 @@ def interp(
     methods = method.values() if isinstance(method, Mapping) else [method]
     settings = {
         str(dim): _axis_settings(str(dim), axis, source, given, methods)
-        for dim, axis in axes.items()
+        for dim, axis in (axes or {}).items()
     }
     keys: dict[str, Any] = {
-        "axes": settings,
+        "axes": settings if settings or grid is None else None,
+        "grid": grid_settings(grid, given),
         "method": method,
         "off_grid": off_grid,
         "missing": missing,
@@ -118,14 +127,25 @@ def interp(
     for text in _cautions(contents):
         warnings.warn(text, stacklevel=2)
     check_some_on_grid(contents.fields[0])
+    check_grids_meet(contents)
     variables = {
         x.name: result_of(x, array_of(x, device=device), ours.variables[x.name])
         for x in contents.fields
     }
     coordinates, unchanged = {str(x) for x in source.coords}, set()
+    areas = {x.name for x in contents.horizontal.areas} if contents.horizontal else set()
     for variable in contents.copied:
         original = ours.variables.get(variable.name)
-        if original is not None and original.data is variable.data:
+        if variable.name in areas:
+            is_lazy = any(x.values.is_lazy for x in contents.fields)
+            area = (
+                da.from_array(variable.data, meta=np.empty(0), name=False)
+                if is_lazy
+                else variable.data
+            )
+            variables[variable.name] = decoded(replace(variable, data=area))
+            coordinates |= {variable.name} if name is not None else set()
+        elif original is not None and original.data is variable.data:
             variables[variable.name] = source.variables[variable.name]
             unchanged.add(variable.name)
             if "GeoTransform" in original.attrs:
@@ -141,15 +161,14 @@ def interp(
     if isinstance(data, xr.Dataset):
         return result
     array = result[name].rename(data.name)
-    for axis in contents.axes:
-        if axis.dim in array.coords:
-            array[axis.dim].attrs.pop("bounds", None)  # which a DataArray cannot hold
+    for label in array.coords.keys() - unchanged:
+        array[label].attrs.pop("bounds", None)  # which a DataArray cannot hold
     return array
 
 
 def _cautions(contents: Contents) -> Iterator[str]:
     for name, reason in contents.left_out.items():
-        if reason not in (NODES, BOUNDS):
+        if reason not in (NODES, BOUNDS, OLD_GRID):
             yield f"interp left out '{name}': {reason}"
     for x in (field.values for field in contents.fields):
         if x.encoding.limits and not x.is_lazy and is_masked(x):

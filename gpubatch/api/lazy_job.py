@@ -9,7 +9,7 @@ from gpubatch.config.loading import JobSource, load_job
 from gpubatch.execution.array import result_array
 from gpubatch.execution.plan import plan_fields
 from gpubatch.io.inputs.job_inputs import JobInputs
-from gpubatch.jobs.checks import check_allowed, check_some_on_grid
+from gpubatch.jobs.checks import check_allowed, check_grids_meet, check_some_on_grid
 from gpubatch.jobs.prepare import output_attrs, read_contents
 
 
@@ -37,6 +37,7 @@ def open(job: JobSource) -> xr.Dataset:
     sizes = {"memory": settings.cluster.memory, "threads": settings.cluster.threads}
     resources = local_resources(Cluster.model_validate({"device": "cpu"}).model_copy(update=sizes))
     check_some_on_grid(contents.fields[0])
+    check_grids_meet(contents)
     variables = {}
     # A plan for each, so that computing one variable computes no other.
     for plan in plan_fields(

@@ -25,7 +25,14 @@ from gpubatch.cf.packing import (
 )
 from gpubatch.cf.variable import Dataset, Variable
 
-_MOVED_TO_ENCODING = ("bounds", "climatology", "formula_terms", "grid_mapping", "cell_measures")
+_MOVED_TO_ENCODING = (
+    "coordinates",
+    "bounds",
+    "climatology",
+    "formula_terms",
+    "grid_mapping",
+    "cell_measures",
+)
 _DECODING_ERROR_NS = 10**4
 
 

@@ -146,7 +146,7 @@ def steps_among(axes: Sequence[ResolvedAxis], source: Dataset) -> list[list[Reso
     """The axes that a variable must have all of or none: a latitude with a longitude, and pairs."""
     batch = set(source.dims) - {axis.dim for axis in axes}
 
-    def links(axis: ResolvedAxis) -> set[object]:
+    def links(axis: ResolvedAxis) -> set[Any]:
         is_unnamed = not axis.positions.named
         dims = () if is_unnamed or axis.columns else axis.positions.dims
         return {

@@ -33,6 +33,9 @@ class ProgressBar(Observer):
         self._task = self._progress.add_task("", total=blocks)
         self._progress.start()
 
+    def tabulating(self, tiles: int) -> None:
+        self._say(f"Computing weights, in {tiles:,} tile{'s' * (tiles != 1)}")
+
     def staging(self, names: list[str], nbytes: int) -> None:
         self._say(f"Rechunking {', '.join(names)} into a temporary copy of {size(nbytes)}")
 

@@ -30,16 +30,17 @@ class Resources(NamedTuple):
     memory: int  # of each worker
     device_memory: int | None = None
     shares_memory: bool = False  # the device's buffers take the host's memory too
+    reserved: int = 0  # of each worker's memory, for what its threads share
 
     @property
     def limits(self) -> Limits:
         on_device = _USABLE_MEMORY * self.device_memory if self.device_memory else math.inf
-        on_host = _for_blocks(self.memory) / (1 + self.shares_memory)
+        on_host = _for_blocks(self.memory - self.reserved) / (1 + self.shares_memory)
         return Limits(on_host / self.threads, on_device / self.threads)
 
     def projected(self, per_thread: int) -> int:
         """A worker's peak memory, if each of its threads takes so much."""
-        return PYTHON_MEMORY + self.threads * per_thread * (1 + self.shares_memory)
+        return PYTHON_MEMORY + self.reserved + self.threads * per_thread * (1 + self.shares_memory)
 
 
 def _for_blocks(memory: int) -> int:

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distributed import Client
 
-from gpubatch.arrays import Array
+from gpubatch.arrays import Array, Shape
 from gpubatch.cluster.cluster_backend import ClusterBackend, WorkerStatus, working
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.dashboard import TAB
@@ -21,10 +21,13 @@ from gpubatch.config.cluster_schema import QUEUES
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
 from gpubatch.execution.admission import NO_GPU, Needs
-from gpubatch.execution.waves import Wave, staging_waves, waves
+from gpubatch.execution.waves import Wave, staging_waves, table_waves, waves
 from gpubatch.execution.worker import JobPlugin
 from gpubatch.execution.writing import Assignment
 from gpubatch.io.inputs.staging import StagedArray
+
+if TYPE_CHECKING:
+    from gpubatch.grids.tiles import Table
 
 _SUPERVISE_SECONDS = 0.5
 _KEEP_SECONDS = 0.1
@@ -37,6 +40,9 @@ class Observer:
         pass
 
     def started(self, resources: Resources, blocks: int, dashboard: str) -> None:
+        pass
+
+    def tabulating(self, tiles: int) -> None:
         pass
 
     def staging(self, names: list[str], nbytes: int) -> None:
@@ -90,12 +96,13 @@ class Session:
         self,
         label: str,
         work: Sequence[tuple[Assignment, Array]],
+        tiles: Sequence[tuple["Table", list[Shape]]],
         staged: Sequence[StagedArray],
         needs: Needs,
         begin: Callable[[], None],
         keep: Callable[[dict[str, Any]], None],
     ) -> dict[str, Any]:
-        """Make the `staged` copies, run the flagged blocks, and return the collector's figures.
+        """Make `tiles` and `staged` copies, run the flagged blocks, and return the figures.
 
         `begin` is called once a worker is fit, and `keep` with chunks as they are finished.
         """
@@ -108,12 +115,19 @@ class Session:
             self._observer.started(backend.resources, blocks, link)
             assignments = [assignment for assignment, _ in work]
             plugin = JobPlugin(
-                job_id, assignments, staged, backend.device, needs, dismiss=backend.owns_workers
+                job_id,
+                assignments,
+                [x for x, _ in tiles],
+                staged,
+                backend.device,
+                needs,
+                dismiss=backend.owns_workers,
             )
             try:
                 client.register_plugin(plugin)
                 while blocks and not self._supervise():
                     time.sleep(_SUPERVISE_SECONDS)
+                self._tabulate([indices for _, indices in tiles])
                 begin()
                 self._stage(staged)
                 self._feed(work, keep)
@@ -125,6 +139,13 @@ class Session:
             return {**ask_collector(client, "end", job_id), "refused_workers": self._refused}
         except OSError as error:
             raise JobFailedError(f"lost the scheduler: {error}") from error
+
+    def _tabulate(self, tiles: Sequence[list[Shape]]) -> None:
+        if count := sum(map(len, tiles)):
+            self._observer.tabulating(count)
+        each = (table_waves(self._job_id, k, x, self._wave_size) for k, x in enumerate(tiles))
+        for _ in self._run(itertools.chain.from_iterable(each)):
+            pass
 
     def _stage(self, staged: Sequence[StagedArray]) -> None:
         if staged:

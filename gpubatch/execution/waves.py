@@ -34,9 +34,19 @@ def staging_waves(job_id: str, number: int, staged: StagedArray, size: int) -> I
     return _in_waves(keys, size, _stage_block, job_id, number)
 
 
+def table_waves(job_id: str, number: int, tiles: list[Shape], size: int) -> Iterator[Wave]:
+    """The tasks that compute a grid's weights or positions."""
+    keys = ((f"weights-{number}-{job_id}", *index) for index in tiles)
+    return _in_waves(keys, size, _compute_tile, job_id, number)
+
+
 def _in_waves(keys: Iterator[Any], size: int, work: Any, *arguments: Any) -> Iterator[Wave]:
     while wave := list(itertools.islice(keys, size)):
         yield Wave({key: Task(key, work, *arguments, key[1:]) for key in wave}, wave)
+
+
+def _compute_tile(job_id: str, number: int, index: Shape) -> None:
+    writer_of(job_id).compute_tile(number, index)
 
 
 def _stage_block(job_id: str, number: int, index: Shape) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distributed import Reschedule, WorkerPlugin, get_worker
 
@@ -10,6 +10,9 @@ from gpubatch.backends.registry import open_backend
 from gpubatch.execution import admission
 from gpubatch.execution.writing import Assignment, BlockWriter
 from gpubatch.io.inputs.staging import StagedArray
+
+if TYPE_CHECKING:
+    from gpubatch.grids.tiles import Table
 
 TIMINGS_TOPIC = "gpubatch-timings"
 ADMISSIONS_TOPIC = "gpubatch-admissions"
@@ -24,6 +27,7 @@ class JobPlugin(WorkerPlugin):
         self,
         job_id: str,
         assignments: Sequence[Assignment],
+        tables: Sequence["Table"],
         staged: Sequence[StagedArray],
         device: str,
         needs: admission.Needs,
@@ -31,7 +35,7 @@ class JobPlugin(WorkerPlugin):
         dismiss: bool,
     ) -> None:
         self.name = job_id
-        self._assignments, self._staged = assignments, staged
+        self._assignments, self._tables, self._staged = assignments, tables, staged
         self._device, self._needs, self._dismiss = device, needs, dismiss
 
     async def setup(self, worker: Any) -> None:
@@ -48,7 +52,7 @@ class JobPlugin(WorkerPlugin):
         if problem := admission.why_unfit(self._device, self._needs, worker):
             return problem
         backend = open_backend(admission.device_of(self._device, worker))
-        self.writer = BlockWriter(self._assignments, self._staged, backend)
+        self.writer = BlockWriter(self._assignments, self._tables, self._staged, backend)
         return None
 
     async def teardown(self, worker: Any) -> None:

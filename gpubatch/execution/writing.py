@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from dask.blockwise import optimize_blockwise
@@ -23,6 +23,9 @@ from gpubatch.io.outputs.record import Entry
 from gpubatch.io.outputs.zarr_output import OutputArray
 from gpubatch.timing.stopwatch import Timing
 
+if TYPE_CHECKING:
+    from gpubatch.grids.tiles import Table
+
 _SECONDS_TO_LAND = 2
 _LARGEST_ON_HEAP = 31 * 2**20
 
@@ -39,16 +42,26 @@ class BlockWriter:
     """Any number of threads may write blocks at once."""
 
     def __init__(
-        self, assignments: Sequence[Assignment], staged: Sequence[StagedArray], backend: Backend
+        self,
+        assignments: Sequence[Assignment],
+        tables: Sequence["Table"],
+        staged: Sequence[StagedArray],
+        backend: Backend,
     ) -> None:
         # Blosc asks for a chunk's size and frees less, so glibc would map fresh pages each time.
         # Once it has freed this much, it serves anything smaller from its heap.
         np.empty(_LARGEST_ON_HEAP, np.uint8)
         self.backend, self._assignments, self._staged = backend, assignments, staged
+        self._tables = tables
         self._current: tuple[int, str, Any] | None = None  # a plan's number, array name and graph
         self._lock, self._thread = threading.Lock(), threading.local()
         self._writes = threading.Condition()
         self._writers, self._stopped = 0, False
+
+    def compute_tile(self, number: int, index: Shape) -> None:
+        table = self._tables[number]
+        with naming_failures("find the weights of", "the target", table.region(index)):
+            table.tile(index)
 
     def stage_block(self, number: int, index: Shape) -> None:
         """Copy a block of an input that is read through a staged copy."""
@@ -61,6 +74,8 @@ class BlockWriter:
         mine = self._thread
         if not hasattr(mine, "context"):
             mine.number, mine.context = number, self.backend.new_context()
+            for table in self._tables:
+                table.release_grids()
         if mine.number != number:  # one plan's buffers are not in another's budget
             mine.number = number
             mine.context.host.clear()

@@ -7,6 +7,7 @@ import numpy as np
 from gpubatch.arrays import Array
 from gpubatch.arrays.regions import whole
 from gpubatch.grids.curvilinear import Curvilinear
+from gpubatch.grids.extent import is_plainly_global
 from gpubatch.grids.geometry.vectors import to_degrees
 from gpubatch.grids.grid import Grid
 from gpubatch.grids.positions import CurvilinearPositions
@@ -25,8 +26,12 @@ def share_outside(source: Grid, target: Grid) -> float:
     return 1 - float(_are_held(source, target.centres(cells)).mean())
 
 
-def may_meet(source: Grid, target: Grid) -> bool:
+def may_meet(source: Grid, target: Grid, *, has_cells: bool) -> bool:
     """False only if no cell of one touches a cell of the other."""
+    if source.covers_globe or is_plainly_global(source):
+        return True
+    if not has_cells:
+        return bool(_are_held(source, target.centres(np.arange(target.size))).any())
     if is_plain_graticule(target):
         return bool(len(GraticuleSearch(target, whole(target.shape)).near(source.patch_caps())))
     return bool(len(TreeSearch(target.patch_caps()).near(source.patch_caps())))

@@ -116,7 +116,7 @@ def around(corners: Array, j: Array, i: Array) -> Array:
     """The polygons of some cells, from the corners that a grid's cells share."""
     width = corners.shape[1]
     numbers = (j * width + i)[:, None] + [0, 1, width + 1, width]
-    return corners.reshape(-1, 3).take(numbers, axis=0)
+    return np.asarray(corners.reshape(-1, 3).take(numbers, axis=0))
 
 
 def _placeholders(longitudes: Array, latitudes: Array) -> Array:

@@ -35,7 +35,7 @@ def extent_of(grids: Iterable[Grid], lowest: float) -> Box:
     """In degrees. Its west is from `lowest` on, unless only the outermost cell is beyond that."""
     spans, south, north, slack = np.empty((0, 2)), 90.0, -90.0, 0.0
     for grid in grids:
-        if _is_plainly_global(grid):
+        if is_plainly_global(grid):
             return Box(lowest, -90, lowest + 360, 90)
         for boxes in _boxes(grid):
             if len(boxes := boxes[~np.isnan(boxes[:, 0])]):
@@ -73,7 +73,7 @@ def extent_on_map(grids: Iterable[Grid], crs: str) -> Box | None:
     return Box(*ends) if np.isfinite(ends).all() else None
 
 
-def _is_plainly_global(grid: Grid) -> bool:
+def is_plainly_global(grid: Grid) -> bool:
     """A sample spares a large grid the making of all its cells."""
     if grid.size < _SAMPLED or isinstance(grid, Rectilinear):
         return False

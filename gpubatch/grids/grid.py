@@ -27,6 +27,7 @@ class Grid(ABC):
     """Neighbouring cells form patches, so that those near some place are found with no search."""
 
     description: str
+    covers_globe = False  # for certain
     cell_area: float | None = None  # on the unit sphere, if all have one that polygons only near
 
     def __init__(self, shape: Shape) -> None:

@@ -54,7 +54,7 @@ class Line:
 
     @property
     def extent(self) -> tuple[float, float] | None:
-        """Its outer bounds, in the turn in which a periodic axis is laid out. None if it has none."""
+        """Its outer bounds, if it has any, in the turn in which a periodic axis is laid out."""
         if self.is_closed:
             return None
         bounds = self.bounds

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpubatch.arrays import Array, Region
+from gpubatch.arrays import Array, DType, Region
 from gpubatch.arrays.regions import shape_of, within
 from gpubatch.grids.curvilinear import Curvilinear
 from gpubatch.grids.geometry.polygons import caps_of
@@ -25,7 +25,7 @@ _FEWEST_MESHED = 2**14  # points
 class Positions(Table):
     """A tile has them all, or a coarse `mesh` and the `exact` ones `at` which that is too rough."""
 
-    dtype: np.dtype[np.floating]
+    dtype: DType
 
     def read(self, axis: int, region: Region, out: Array) -> None:
         for part, held, tile in self.tiles_over(region):
@@ -34,7 +34,7 @@ class Positions(Table):
                 into[...] = tile["all"][axis][local]
                 continue
             origin = np.array([x.start for x in local])
-            _refine(tile["mesh"][axis], int(tile["step"]), *origin, into)
+            _refine(tile["mesh"][axis], int(tile["step"]), origin[0], origin[1], into)
             if len(at := tile["at"] - origin):
                 is_inside = ((at >= 0) & (at < into.shape)).all(axis=1)
                 into[*at[is_inside].T] = tile["exact"][axis][is_inside]

@@ -27,6 +27,7 @@ class Rectilinear(Grid):
     def __init__(self, y: Line, x: Line, crs: str | None = None, name: str = "") -> None:
         super().__init__((y.size, x.size))
         self.y, self.x, self.crs, self.topology = y, x, crs, Topology(y.kept, x.kept)
+        self.covers_globe = x.is_closed and y.caps == (-90, 90)
         self.description = f"a {name or 'latitude and longitude'} grid of {y.size} x {x.size}"
 
     def vectors_at(self, y: Array, x: Array) -> Array:

@@ -39,11 +39,14 @@ class Table(ABC):
     `cache` holds tiles and what operators make of them. With a `store`, they outlast the process.
     """
 
+    density: float = 1  # about how many entries it has for each target cell
+
     def __init__(self, source: Grid, target: Grid, most_points: float) -> None:
         self.source, self.target = source, target
         self.cache, self.name = Cache(DEFAULT_KEPT_BYTES), ""  # until a job has set its own
         self.keeps_grids = True  # one of many should not
         self.store: TileStore | None = None
+        self.prefix = ""  # of its keys there
         tiles = min(_FEWEST_TILES, max(source.size, target.size) // _SMALLEST_TILE or 1)
         self._tile = _squarish(target.shape, min(most_points, target.size / tiles))
         self._edges = regular_edges(target.shape, self._tile)
@@ -55,7 +58,7 @@ class Table(ABC):
         return [index for index, _ in pieces(whole(self.target.shape), self._edges)]
 
     def key(self, index: Shape) -> str:
-        return f"{self.name}-{'.'.join(map(str, index))}.npz"
+        return f"{self.prefix}-{self.name}-{'.'.join(map(str, index))}.npz"
 
     def tile(self, index: Shape) -> Tile:
         tile: Tile = self.keep(index, partial(self._load, index), _bytes_in)
@@ -72,13 +75,13 @@ class Table(ABC):
         with ThreadPoolExecutor(threads := usable_threads()) as pool:
             tiles = (pool.map if min(threads, len(parts)) > 1 else map)(self.tile, dict(parts))
             for (index, part), tile in zip(parts, tiles, strict=True):
-                yield part, self._region(index), tile
+                yield part, self.region(index), tile
 
     def release_grids(self) -> None:
         self.source.cache.clear()
         self.target.cache.clear()
 
-    def _region(self, index: Shape) -> Region:
+    def region(self, index: Shape) -> Region:
         pairs = zip(self._edges, index, strict=True)
         return tuple(slice(int(edges[k]), int(edges[k + 1])) for edges, k in pairs)
 
@@ -87,7 +90,7 @@ class Table(ABC):
             # The archive has checksums, so a torn one is found, and computed again.
             with suppress(zipfile.BadZipFile, ValueError, EOFError):
                 return dict(np.load(io.BytesIO(content)))
-        tile = self._compute(self._region(index))
+        tile = self._compute(self.region(index))
         if not self.keeps_grids:
             self.source.cache.clear()
         if self.store:

@@ -127,7 +127,7 @@ class Healpix(Unstructured):
     def __init__(self, nside: int, *, nested: bool, pixels: Array | None = None) -> None:
         super().__init__((12 * nside**2 if pixels is None else len(pixels),), None)
         self._nside, self._nested, self._pixels = nside, nested, pixels
-        self.cell_area = np.pi / 3 / nside**2
+        self.cell_area, self.covers_globe = np.pi / 3 / nside**2, pixels is None and nside > 1
         self.description = f"a {'nested' if nested else 'ring'} HEALPix grid of {self.size:,} cells"
 
     def centres(self, cells: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,10 @@ class Entries(NamedTuple):
     points: Array  # of the target, numbered within a tile
     cells: Array  # of the source
     weights: Array
-    wholes: Array | None = None  # the areas of those cells
+    wholes: Any = None  # the areas of those cells, where they are needed
+
+
+_NO_ENTRIES = Entries(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
 
 
 class Weights(Table):
@@ -34,7 +37,7 @@ class Weights(Table):
 
     def __init__(self, source: Grid, target: Grid, density: float) -> None:
         """`density` is about how many entries a row has."""
-        super().__init__(source, target, _ENTRIES_IN_A_TILE / density)
+        super().__init__(source, target, _ENTRIES_IN_A_TILE / max(density, 8))
         self.density = density
 
     def rows(self, region: Region, *, adds: bool) -> Rows:
@@ -57,7 +60,7 @@ class Weights(Table):
 
     def _tile_of(self, region: Region, batches: Iterable[Entries]) -> dict[str, Array]:
         """Entries keep their order within a row, which is then the order of the sums."""
-        batches = [*batches, Entries(*np.empty((2, 0), np.int64), np.empty(0), np.empty(0))]
+        batches = [*batches, _NO_ENTRIES]
         points = np.concatenate([x.points for x in batches])
         starts, order = _by_row(points, math.prod(shape_of(region)))
         index = np.int32 if self.source.size < 2**31 else np.int64
@@ -69,7 +72,7 @@ class Weights(Table):
             "weights": np.concatenate([x.weights for x in batches])[order],
         }
         if batches[0].wholes is not None:
-            tile["shares"] = tile["weights"] / np.concatenate([x.wholes for x in batches])[order]  # type: ignore[misc]
+            tile["shares"] = tile["weights"] / np.concatenate([x.wholes for x in batches])[order]
         return tile
 
 
@@ -79,7 +82,7 @@ class PointWeights(Weights):
     source: Unstructured
 
     def __init__(self, source: Unstructured, target: Grid, blended: bool) -> None:
-        super().__init__(source, target, 8)
+        super().__init__(source, target, 3)
         self._blended = blended
 
     def _compute(self, region: Region) -> Tile:
@@ -157,7 +160,7 @@ class GivenWeights(Weights):
         self, source: Grid, target: Grid, read: Callable[[], Iterator[Entries]], count: int
     ) -> None:
         super().__init__(source, target, max(1, count / target.size))
-        self._read = read
+        self.read = read
 
     def _compute(self, region: Region) -> Tile:
         places, cells = np.full(self.target.size, -1), cells_of(region, self.target.shape)
@@ -167,7 +170,7 @@ class GivenWeights(Weights):
             kept = np.flatnonzero((places[batch.points] >= 0) & (batch.weights != 0))
             return Entries(places[batch.points[kept]], batch.cells[kept], batch.weights[kept])
 
-        tile = self._tile_of(region, map(within_tile, self._read()))
+        tile = self._tile_of(region, map(within_tile, self.read()))
         return {**tile, "shares": tile["weights"]}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.backends.registry import open_backend
+from gpubatch.cf.contents import Contents
 from gpubatch.cf.fields import Field, Step
 from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.errors import JobRefusedError, OffGridError
@@ -24,7 +25,7 @@ class _PositionSlabs:
     """Those of a step that differ in their positions or nodes."""
 
     def __init__(self, step: Step, plan: Plan | None) -> None:
-        is_planned = plan is not None and step is plan.field.steps[-1]
+        is_planned = plan is not None and step.operator is plan.field.operator
         self.step, self._slab = step, (plan if plan and is_planned else plan_in_chunks(step)).slab
         varying = {dim for each in step.positions for x in each.variables for dim in x.dims}
         grid = zip(step.dims, grid_of(step.shape, self._slab), strict=True)
@@ -52,11 +53,37 @@ def share_off_grid(plan: Plan) -> tuple[float, bool]:
         counts = [_count_off_grid(step, *x, rules) for x in slabs.read(sampled=True)]
         on_grid *= 1 - sum(x for x, _ in counts) / max(1, sum(x for _, x in counts))
         is_sampled |= slabs.count > _MOST_SAMPLED
+    if last := plan.field.regrid:
+        from gpubatch.grids import coverage
+
+        on_grid *= 1 - coverage.share_outside(last.located.grid, last.target)
+        is_sampled |= last.target.size > coverage.MOST_SAMPLED
     return 1 - on_grid, is_sampled
+
+
+def check_grids_meet(contents: Contents) -> None:
+    """A target that misses its source is nearly always a mix-up of bounds, or of columns."""
+    if not (horizontal := contents.horizontal) or horizontal.has_own_rule or horizontal.is_fitted:
+        return
+    from gpubatch.grids import coverage, extent
+
+    grids = [x for located in horizontal.sources for x in located.grids]
+    target = horizontal.regridding.target
+    if not any(coverage.may_meet(x, target.grid, has_cells=target.has_cells) for x in grids):
+        west, south, east, north = extent.extent_of(grids, horizontal.sources[0].lowest)
+        raise JobRefusedError(
+            f"grid.to lies wholly off the source, which has longitudes from {west:.4g} to "
+            f"{east:.4g} and latitudes from {south:.4g} to {north:.4g}. "
+            "Check the target, or set off_grid if this is meant."
+        )
 
 
 def leaves_gaps(field: Field) -> bool:
     """Whether positions or nodes leave some output missing. Of vast ones, only the rules tell."""
+    if last := field.regrid:
+        is_open = last.off_grid != last.off_grid and not last.located.grid.covers_globe
+        if is_open or last.weights or (last.treatment.turn and last.method.takes_cells):
+            return True
     for step in field.steps:
         rules = [x.rules.off_grid for x in step.axes]
         given = step.variables[1:]

@@ -15,7 +15,6 @@ from gpubatch.arrays.regions import pieces, span, whole
 from gpubatch.arrays.versions import ABSENT, Stamps, number_of, versions_of
 from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.contents import Contents
-from gpubatch.cf.conventions import describing_variables
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
 from gpubatch.operators.axis_table import rounding_at
@@ -151,23 +150,11 @@ class InputState:
         )
 
     def _grid(self) -> int:
-        """A hash of the coordinates and stores that an operator may be built from, axes apart."""
-        contents, source = self._contents, self._contents.source
-        cut_along = {x.dim for x in contents.axes}
-        cut_along |= {dim for field in contents.fields for dim in field.batch_dims}
-        names = describing_variables(source) - {x.name for x in self._variables.values()}
-        fixed = [source.variables[name] for name in sorted(names & source.variables.keys())]
-        consumed = {dim for field in contents.fields for dim in field.values.dims} - cut_along
-        if not consumed:
+        """A hash of what the weights and positions of a `grid` are made from."""
+        if not (horizontal := self._contents.horizontal):
             return 0
-        return number_of(
-            [
-                (x.name, _meaning(x), _content_versions(x, x.edges).tobytes())
-                for x in fixed
-                if cut_along.isdisjoint(x.dims)
-            ],
-            list(self._fingerprints.values())[1:],
-        )
+        described = [(x.name, _meaning(x), self._state(x)) for x in horizontal.uses]
+        return number_of(described, list(self._fingerprints.values())[1:])
 
     def _axis_arrays(self, axis: ResolvedAxis) -> list[Array | None]:
         steps = (x for field in self._contents.fields for x in field.steps if axis in x.axes)

@@ -16,9 +16,10 @@ from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.inputs.staging import StagedArray
 from gpubatch.io.outputs.destination import scratch_dir_of
 from gpubatch.io.outputs.zarr_output import OutputArray
-from gpubatch.jobs.checks import check_some_on_grid, share_off_grid
+from gpubatch.jobs.checks import check_grids_meet, check_some_on_grid, share_off_grid
 from gpubatch.jobs.prepare import Cuts, check_targets, lay_out, output_location, read_contents
 from gpubatch.jobs.room import check_room
+from gpubatch.jobs.tables import beside_tables
 
 
 class Work(NamedTuple):
@@ -37,6 +38,7 @@ def plan_job(job: Job, contents: Contents, resources: Resources, cuts: Cuts) -> 
     threads = resources.workers * resources.threads
     plans = plan_fields(contents.fields, job.output, resources.limits, threads, cuts=cuts)
     check_some_on_grid(plans[0].field, plans[0])
+    check_grids_meet(contents)
     return plans
 
 
@@ -82,6 +84,7 @@ def describe_plan(job: Job, resources: Resources, *, needs_room: bool = False) -
     """What `gpubatch plan` shows. It writes nothing, but if it `needs_room`, checks the disk."""
     check_targets(job, report=None)
     contents, location = read_contents(job, JobInputs()), output_location(job)
+    resources = beside_tables(resources, contents)
     arrays, plans = lay_out(job, contents, {}).arrays, plan_job(job, contents, resources, {})
     work = plan_work(job, plans, resources, arrays, (), scratch_dir_of(location, "ID"))
     plans = work.whole

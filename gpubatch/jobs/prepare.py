@@ -55,6 +55,7 @@ class Prepared:
         group, names = lay_out(job, contents, {}), [field.name for field in contents.fields]
         read = [x for field in contents.fields for x in field.variables]
         read += [*contents.copied, *(x for axis in contents.axes for x in axis.uses)]
+        read += contents.horizontal.uses if contents.horizontal else []
         inputs = sources.take_fingerprints({x.name for x in read}, guarded_locations(job))
         self.state = InputState(contents, sources.stamp, inputs)
         settings = settings_of(job)

@@ -1,6 +1,5 @@
 """Recomputes patches of an output with the reference. It uses no plan, window or kernel."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
@@ -12,7 +11,7 @@ from gpubatch import reference
 from gpubatch.arrays import Array, Shape
 from gpubatch.arrays.regions import regular_edges
 from gpubatch.cf.axes import ResolvedAxis
-from gpubatch.cf.fields import Field, Step
+from gpubatch.cf.fields import Field, Step, outline_of
 from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.cf.variable import Variable
 from gpubatch.execution.reading import region_of
@@ -25,7 +24,7 @@ _RECOMPUTED_AT_ONCE = (
     64  # values of an earlier step, each of which may take a call of the reference
 )
 _CACHED_BYTES = 256 * 2**20
-_NO_DIRECTION = 1e5  # turns; see `reference.angles`
+NO_DIRECTION = 1e5  # turns; see `reference.angles`
 _ULPS = 256  # at the size of the values that an output is made of
 
 
@@ -33,9 +32,7 @@ def recompute_sample(
     field: Field, output: Variable, samples: int, rng: np.random.Generator
 ) -> tuple[int, list[str]]:
     """How many values were compared, and a line for each that differs."""
-    compared, differences, chunks = 0, [], _Chunks(field.values)
-    for step, following in itertools.pairwise(field.steps):
-        chunks = _Chunks(following.values, step, chunks)
+    compared, differences, chunks = 0, [], chunks_after(field, len(field.steps) - 1)
     # Beside an infinity, a method that is not a weighted sum has no definition.
     is_linear = not any(step.operator.method.blend for step in field.steps)
     for patch in _patches(field, samples, rng):
@@ -47,8 +44,8 @@ def recompute_sample(
             if turn := max(step.operator.spec.blend.turn for step in field.steps):
                 error = (error + turn / 2) % turn - turn / 2
                 expected = np.where(error == error, actual - error, expected)
-            is_close = abs(error) <= _tolerance(field, output, size)
-        is_close |= bool(turn) & (size > turn * _NO_DIRECTION)
+            is_close = abs(error) <= tolerance_of(field, output, size)
+        is_close |= bool(turn) & (size > turn * NO_DIRECTION)
         is_same = is_close | (actual == expected) | (np.isnan(actual) & np.isnan(expected))
         # There the order of the sums decides between an infinity and NaN.
         is_same |= np.isinf(size) & (~np.isfinite(actual) | (not is_linear))
@@ -57,6 +54,14 @@ def recompute_sample(
             where = [x.start + int(k) for x, k in zip(patch.values(), at, strict=True)]
             differences.append(f"{field.name}{where} is {actual[at]}, not {expected[at]}")
     return compared, differences
+
+
+def chunks_after(field: Field, steps: int) -> "Chunks":
+    """Its values as the first of its steps leave them."""
+    chunks = Chunks(field.values)
+    for step in field.steps[:steps]:
+        chunks = Chunks(outline_of(step), step, chunks)
+    return chunks
 
 
 def _patch_shape(step: Step, most_read: int) -> Shape:
@@ -83,7 +88,7 @@ def _patches(field: Field, count: int, rng: np.random.Generator) -> Iterator[Pat
         yield {dim: slice(at, at + n) for dim, at, n in zip(field.dims, corner, sizes, strict=True)}
 
 
-def _expected(step: Step, patch: Patch, chunks: "_Chunks") -> tuple[Array, Array]:
+def _expected(step: Step, patch: Patch, chunks: "Chunks") -> tuple[Array, Array]:
     """The reference's values, and the size of the terms that each is the sum of."""
     shape, method = tuple(x.stop - x.start for x in patch.values()), step.operator.method
     member = {dim: patch[dim] for dim in step.batch_dims}
@@ -116,14 +121,14 @@ def _expected(step: Step, patch: Patch, chunks: "_Chunks") -> tuple[Array, Array
         column = values[(np.arange(values.shape[0]),)][None]
         return reference.interpolate(column, [grid[0][None]], [1], [levels], bounds=stated, **rules)
 
-    values = _Member(chunks, member)
+    values = Member(chunks, member)
     with np.errstate(all="ignore"):
         if blend.turn:
             expected, spread = reference.angles(interpolate, values, blend.turn, method.takes_cells)
             return expected.reshape(shape), spread.reshape(shape)
         expected = interpolate(values).reshape(shape)
         # Weights that are large alternate in sign, so this sum does not cancel.
-        amplified = abs(interpolate(_Member(chunks, member, alternating=True)).reshape(shape))
+        amplified = abs(interpolate(Member(chunks, member, alternating=True)).reshape(shape))
     for x in positions:
         expected[(x == NOT_A_TIME).reshape(shape) & (x.dtype == np.int64)] = np.nan
     size = np.fmax(amplified, values.largest)
@@ -172,10 +177,12 @@ def _column_of(field: Step, member: Patch) -> tuple[Array, Array | None]:
     return levels, sides.reshape(1, -1, 2)
 
 
-def _tolerance(field: Field, output: Variable, size: Array) -> Any:
+def tolerance_of(field: Field, output: Variable, size: Array) -> Any:
     computed, stored = field.operator.dtype, output.data.dtype
     size = np.where(np.isfinite(size), size, 0)
     blending = [x.operator.dtype for x in field.steps if not x.operator.method.copies_bits]
+    if field.regrid and (field.components or not field.regrid.method.copies_bits):
+        blending.append(computed)
     tolerance = size * _ULPS * sum(np.finfo(dtype).eps for dtype in blending)
     if stored == computed:
         return tolerance
@@ -190,14 +197,14 @@ def _read_aligned(variable: Variable, patch: Patch, dims: tuple[str, ...]) -> Ar
     return variable.lined_up(variable.read(region_of(variable, [*patch], (*patch.values(),))), dims)
 
 
-class _Chunks:
+class Chunks:
     """A variable's decoded chunks, and the sizes of their terms. The latest are kept.
 
     One that a `step` computes from `earlier` chunks is recomputed, a patch at a time.
     """
 
     def __init__(
-        self, variable: Variable, step: Step | None = None, earlier: "_Chunks | None" = None
+        self, variable: Variable, step: Step | None = None, earlier: "Chunks | None" = None
     ) -> None:
         self.variable, self._step, self._earlier = variable, step, earlier
         patch = _patch_shape(step, _RECOMPUTED_AT_ONCE) if step else None
@@ -216,10 +223,10 @@ class _Chunks:
         return (values := self.variable.read(region)), values
 
 
-class _Member:
+class Member:
     """One member of the batch, as the reference indexes it: by an array for each axis."""
 
-    def __init__(self, chunks: _Chunks, member: Patch, *, alternating: bool = False) -> None:
+    def __init__(self, chunks: Chunks, member: Patch, *, alternating: bool = False) -> None:
         self._chunks, self._member, self._alternating = chunks, member, alternating
         self.shape = tuple(n for dim, n in chunks.variable.sizes.items() if dim not in member)
         self.ndim, self.dtype = len(self.shape), np.result_type(chunks.variable.dtype, np.float64)

@@ -18,6 +18,7 @@ from gpubatch.io.outputs.destination import lease_and_scratch_dir, local_base_pa
 from gpubatch.io.outputs.lease import Lease
 from gpubatch.io.outputs.replacement import make_replacement, swap_in
 from gpubatch.io.outputs.store import OutputStore
+from gpubatch.jobs import tables
 from gpubatch.jobs.checks import check_allowed
 from gpubatch.jobs.existing_output import Destination, check_flags, open_destination
 from gpubatch.jobs.planning import describe_variables, plan_job, plan_work
@@ -96,8 +97,14 @@ class _Run:
     def finish(self, *, overwrite: bool, update: bool) -> dict[str, Any] | None:
         """The summary, or None if what it read has changed meanwhile."""
         lease = self._lease
+        prepared = Prepared(self._job, JobInputs(None if lease.refusal else self._scratch_dir))
+        # Only an output on a disk shows that another's cluster shares one with this process.
+        if not (lease.refusal or (self._job.cluster.is_existing and self._output.is_remote)):
+            is_lasting = all(prepared.identity.inputs.values())
+            folder = tables.folder_of(self._output) if is_lasting else self._scratch_dir
+            tables.keep_in(folder, prepared.contents, prepared.identity)
         found: Destination = open_destination(
-            Prepared(self._job, JobInputs(None if lease.refusal else self._scratch_dir)),
+            prepared,
             self._output,
             overwrite=overwrite,
             update=update,
@@ -114,6 +121,8 @@ class _Run:
             return None
         if is_replacement:
             swap_in(self._output, lease, self._scratch_dir)
+        if not lease.refusal:
+            tables.discard(tables.folder_of(self._output))
         total = self._count_done()
         return {
             "output": str(self._output),
@@ -150,10 +159,11 @@ class _Run:
         job, store, arrays = self._job, self._store, self.prepared.identity.group.arrays
         beside, scratch_dir = local_base_path(self._output), self._scratch_dir
         backend = open_cluster(job, cluster, beside, self._observer)
-        plans = plan_job(job, self.prepared.contents, backend.resources, self.prepared.cuts)
+        resources = tables.beside_tables(backend.resources, self.prepared.contents)
+        plans = plan_job(job, self.prepared.contents, resources, self.prepared.cuts)
         for plan in plans:
             check_allowed(plan)
-        work = plan_work(job, plans, backend.resources, arrays, store.done, scratch_dir)
+        work = plan_work(job, plans, resources, arrays, store.done, scratch_dir)
         target = store.objects.location
         check_room(plans, arrays, target, work.staged_bytes, is_replacement=self._is_replacement)
         assignments = [
@@ -170,8 +180,9 @@ class _Run:
             [str(beside)] * (not self._output.is_remote) + [str(scratch_dir)] * bool(work.staged),
         )
         session = Session(backend, backend.connect(scratch_dir, needs), self._observer)
+        tiles = tables.lacking(self.prepared.contents)
         figures = session.compute(
-            beside.name, assignments, work.staged, needs, self._begin, self._keep
+            beside.name, assignments, tiles, work.staged, needs, self._begin, self._keep
         )
 
         used = {times["device"].partition(":")[0] for times in figures["workers"].values()}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import zarr
 
+from gpubatch.cf.fields import Field
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
 from gpubatch.io.inputs.job_inputs import JobInputs
@@ -67,7 +68,7 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
             # In Zarr v2, a fill of 0 does not show whether it means missing.
             fill = {key: x for key, x in field.attrs.items() if key == "_FillValue"}
             output = replace(output, attrs={**fill, **output.attrs}, zero_is_ambiguous=False)
-            compared, differences = recompute_sample(field, output, samples, rng)
+            compared, differences = _recomputer(field)(field, output, samples, rng)
         except Exception as error:  # each file system and codec has its own
             cause = Location(job.input.path, job.input.storage_options).describe(error)
             raise JobFailedError(f"could not recompute '{field.name}': {cause}") from None
@@ -78,3 +79,11 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
     ):
         problems.insert(0, f"it is {difference}")
     return verdict(problems + edits, _REDO if problems else _ONLY_EDITED)
+
+
+def _recomputer(field: Field) -> Any:
+    if not field.regrid:
+        return recompute_sample
+    from gpubatch.jobs.recompute_grid import recompute_cells
+
+    return recompute_cells

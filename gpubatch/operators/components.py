@@ -48,6 +48,7 @@ class Component(Operator):
         self.arity = last.number + 1 + (last.before.arity if last.before else 0)
         self._whole = _chained(first)
         self.sources, self.signature = self._whole.sources, id(self)
+        self.needs_float64 = self._whole.needs_float64
 
     def workload(self, chunks: Shape) -> Workload:
         work = self._whole.workload(chunks)

@@ -144,5 +144,6 @@ class Gathered(Forwarded):
         if held.flags.c_contiguous:
             return self._flat(held).take(cells, axis)
         subscripts = np.unravel_index(cells, held.shape[axis : axis + len(self._dims)])
-        found: Array = held[*[slice(None)] * axis, *subscripts]
+        index: Any = (*[slice(None)] * axis, *subscripts)
+        found: Array = held[index]
         return found

@@ -18,7 +18,7 @@ class Moving(Operator):
     def __init__(self, operators: Sequence[Operator], dim: int) -> None:
         self._operators, self._dim, first = operators, dim, operators[0]
         self.shape, self.sources, self.encoding = first.shape, first.sources, first.encoding
-        self.signature = first.signature
+        self.signature, self.needs_float64 = first.signature, first.needs_float64
 
     def workload(self, chunks: Shape) -> Workload:
         return self._operators[0].workload(chunks)

@@ -51,7 +51,7 @@ class Matrix(Protocol):
 class SparseOperator(Operator):
     """It has its own weights, so it takes no positions."""
 
-    arity, reads_in_place = 0, True
+    arity, reads_in_place, needs_float64 = 0, True, True
 
     def __init__(
         self,
@@ -102,8 +102,9 @@ class SparseOperator(Operator):
     def apply(self, region: Region, inputs: Inputs, target: Target, limit: float) -> Result:
         block, new, context = self._block(region), self._placement.new, inputs.context
         key = (self.signature, context.backend, context.backend.current, context.is_resident)
-        if (kernel := (kept := block.kept.setdefault(key, {})).get("kernel")) is None:
-            kernel = kept.setdefault("kernel", self._kernel_for(block, region[new]))
+        if "kernel" not in (kept := block.kept.setdefault(key, {})):
+            kept.setdefault("kernel", self._kernel_for(block, region[new]))
+        kernel: Operator = kept["kernel"]
         origin = [x.start * (dim is None) for x, dim in zip(region, self.sources, strict=True)]
         target = target._replace(pieces=[shifted(x, origin) for x in target.pieces])
         gathered = Gathered(inputs, self._placement, block.selection, kept, self)

@@ -28,6 +28,7 @@ class Warp(Operator):
     ) -> None:
         self.inner, self.placement, self.unfolding, self.read = inner, placement, unfolding, read
         self.shape, self.sources, self.encoding = inner.shape, inner.sources, inner.encoding
+        self.needs_float64 = inner.needs_float64
         self.signature = (inner.signature, id(read))
 
     def workload(self, chunks: Shape) -> Workload:
@@ -95,12 +96,12 @@ class _Unfolded(Forwarded):
             self._grid_last(out)[..., *part] = held[..., *cells]
 
     def _copies(self, box: Region) -> list[Copied]:
-        find = partial(list, self._unfolding.copies(box))
+        find: Any = partial(list, self._unfolding.copies(box))
         is_whole = shape_of(box) == self._unfolding.shape
         found: list[Copied] = self.once((self._warp, "copies"), find) if is_whole else find()
         return found
 
-    def _grid_last(self, array: Array) -> Array:
+    def _grid_last(self, array: Array) -> Any:
         grid = [1 + dim for dim in self._dims]
         return array.transpose(*(k for k in range(array.ndim) if k not in grid), *grid)
 

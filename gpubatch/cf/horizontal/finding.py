@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ HOW_TO_GIVE = (
     "Give it with grid.from: {path: FILE}, {latitude: NAME, longitude: NAME}, {crs: EPSG:CODE} "
     "or {healpix: nested}."
 )
+_Made = TypeVar("_Made")
 _AGREEMENT = 0.05  # of a cell, between a grid mapping and the coordinates of each cell
 _FLOAT32_CHORD = 1e-6
 
@@ -80,7 +81,7 @@ class Finder:
         return None if given.latitude else self._healpix(variable, None)
 
     def grids(self) -> list[Located]:
-        """All that it has, whether or not any variable is on them. Those with most data come first."""
+        """All that it has, whether or not any variable is on them, from the one with most data."""
         variables = self.dataset.variables
         data = [x for name, x in variables.items() if name not in self.describing and x.is_numeric]
         data.sort(key=lambda x: -math.prod(x.shape))
@@ -91,10 +92,11 @@ class Finder:
             probes.append(Variable("", tuple(x.name for x in some), outline))
         return [x for x in dict.fromkeys(map(self.grid_of, probes)) if x]
 
-    def _once(self, make: Callable[..., Any], *arguments: Any) -> Any:
+    def _once(self, make: Callable[..., _Made], *arguments: Any) -> _Made:
         if (key := (make, *arguments)) not in self._known:
             self._known[key] = make(*arguments)
-        return self._known[key]
+        made: _Made = self._known[key]
+        return made
 
     def _healpix(self, variable: Variable, mapping: Variable | None) -> Located | None:
         found = mappings.locate_healpix(variable, mapping, self._given.healpix, self.dataset)
@@ -163,7 +165,7 @@ class Finder:
         ):
             raise ValueError(
                 f"it may be at {' or '.join(repr(x.name) for x in candidates)}, and has no "
-                "`coordinates` attribute to say which. Set grid.from: {latitude: NAME, longitude: NAME}."
+                "`coordinates` attribute to say which. Set grid.from.latitude and longitude."
             )
         return next(iter(candidates), None)
 
@@ -173,7 +175,7 @@ def likeness(one: Variable, other: Variable) -> float:
 
 
 def _agree(mapped: Located, cells: Pair) -> bool:
-    """Whether a mapping puts some cells where their own coordinates do, or those are all missing."""
+    """Whether a mapping puts some cells where their own coordinates, if any, do."""
     grid, (east, north) = mapped.grid, cells
     assert isinstance(grid, Rectilinear)
     if set(north.dims) != set(mapped.dims):

@@ -58,7 +58,7 @@ def locate_cells(given: Pair, settled: Pair, dataset: Dataset) -> Located:
     is_cube = len(dims) == 3 and shape[0] == _FACES and not is_temporal(dims[0], dataset)
     if len(dims) == 1 or is_cube or min(shape[-2:]) < 2:
         read = partial(read_degrees, dims, *pair)
-        mesh = Unstructured(shape, read, corners and partial(_read_corners, dims, corners))
+        mesh = Unstructured(shape, read, partial(_read_corners, dims, corners) if corners else None)
         lowest = lowest_of(pair[0].read() * degrees_in(pair[0]))
         return Located(pair[1].name, dims, (mesh,), uses, lowest=lowest)
     if len(dims) > 3:

@@ -37,6 +37,7 @@ from gpubatch.operators.unfolding import Unfolding
 from gpubatch.operators.warp import PositionReader, Warp, read_lines
 
 _Made = TypeVar("_Made")
+_Table = TypeVar("_Table", bound=Table)
 
 MARGIN = 16  # cells past a seam or a fold, for the widest stencil
 _ON_A_MESH = ("nearest", "linear")
@@ -71,10 +72,11 @@ class Regridding:
 
     def cell_area(self, name: str, located: Located) -> Variable:
         """The part of each target cell that a grid covers."""
-        target, readers = self.target.grid, []
+        target, readers = self.target.grid, list[Callable[[Region], Array]]()
         for grid in located.grids:
             if self._is_separable(grid, has_cells=True):
-                assert isinstance(grid, Rectilinear) and isinstance(target, Rectilinear)
+                assert isinstance(grid, Rectilinear)
+                assert isinstance(target, Rectilinear)
                 readers.append(partial(_outer, target.y.covered(grid.y), target.x.covered(grid.x)))
             else:
                 readers.append(self._table(Overlaps, grid).covered)
@@ -89,7 +91,7 @@ class Regridding:
         made: _Made = self._known[key]
         return made
 
-    def _table(self, make: Callable[..., Any], source: Grid, *more: Any) -> Any:
+    def _table(self, make: Callable[..., _Table], source: Grid, *more: Any) -> _Table:
         if not (table := self._once(make, source, self.target.grid, *more)).name:
             table.cache, table.name = self.cache, str(len(self.tables) + 1)
             self.tables.append(table)
@@ -165,7 +167,8 @@ class Regridding:
         self, grid: Grid, method: Method, off_grid: Any
     ) -> tuple[list[AxisSpec], PositionReader]:
         target = self.target.grid
-        assert isinstance(grid, Rectilinear) and isinstance(target, Rectilinear)
+        assert isinstance(grid, Rectilinear)
+        assert isinstance(target, Rectilinear)
         axes = []
         for line, new in ((grid.y, target.y), (grid.x, target.x)):
             axis = _axis(line, new.stored.dtype, method, off_grid)
@@ -223,4 +226,4 @@ def _outer(heights: Array, widths: Array, region: Region) -> Array:
 
 def _areas(readers: list[Callable[[Region], Array]], moves: bool, region: Region) -> Array:
     steps, part = (readers[region[0]], region[1:]) if moves else (readers, region)
-    return EARTH_RADIUS**2 * np.stack([read(part) for read in steps]).reshape(shape_of(region))
+    return np.reshape([EARTH_RADIUS**2 * read(part) for read in steps], shape_of(region))

@@ -48,8 +48,9 @@ class Horizontal:
         self._settings, self._source, self._opener = (given := operation.grid), source, opener
         self.off_grid = operation.off_grid if given.off_grid is None else given.off_grid
         self.has_own_rule = given.off_grid is not None or "off_grid" in operation.model_fields_set
+        self.is_fitted = given.to.resolution is not None and not given.to.bounds  # to the source
         self._finder: Finder | FinderInAnother = Finder(source, given.source)
-        self._weights = given.weights and opener(given.weights, "grid.weights")
+        self._weights = opener(given.weights, "grid.weights") if given.weights else None
         self._located: dict[str, Located | None] = {}
         self._kinds: dict[Located, AxisKind] = {}
         self._areas: dict[Located, Variable] = {}
@@ -154,6 +155,12 @@ class Horizontal:
     def variables(self) -> list[Variable]:
         """What describes the target in the output."""
         return [*self.regridding.target.variables, *self._areas.values()]
+
+    @property
+    def uses(self) -> list[Variable]:
+        """What the grids are read from."""
+        like = self.regridding.target.variables if self._settings.to.like else []
+        return [*(x for located in self.sources for x in located.uses), *like]
 
     @property
     def areas(self) -> list[Variable]:
@@ -263,7 +270,8 @@ class Horizontal:
             decoded = Variable(x.name, x.dims, np.broadcast_to(dtype.type(0), x.shape), attrs)
             before = along(decoded)
             part = self._scalar(decoded, before, method, treatment._replace(turn=0), mark)
-            assert (step := part.regrid)
+            step = part.regrid
+            assert step
             located, dims = step.located, step.values.dims
             moves = dims.index(located.moves_along) if located.moves_along else None
             own = [*map(dims.index, located.dims)]
@@ -271,7 +279,13 @@ class Horizontal:
                 located.grids, own, moves, k, dtype, self.regridding.cache, own=True
             )
             terms.append(
-                Term(len(positions), x.edges, before and before.operator, directions, step.operator)
+                Term(
+                    len(positions),
+                    x.edges,
+                    before.operator if before else None,
+                    directions,
+                    step.operator,
+                )
             )
             positions += [Positions((x,), x.dims), *part.positions]
             parts.append(replace(part, values=x, regrid=step._replace(off_grid=self.off_grid)))

@@ -58,7 +58,8 @@ def resolve_target(given: GridTarget, sources: Sequence[Located], opener: Opener
     if given.healpix is not None:
         return _healpix(given.healpix)
     grids, step = [x for located in sources for x in located.grids], given.resolution
-    crs = mappings.parse_crs(given.crs) if given.crs else None
+    assert step
+    crs: Any = mappings.parse_crs(given.crs) if given.crs else None
     is_geographic = crs is None or mappings.is_plainly_geographic(crs)
     if given.bounds:
         box = Box(*given.bounds)
@@ -99,7 +100,7 @@ def _on_map(grids: list[Grid], crs: Any) -> Box:
     from pyproj import Transformer
 
     onto = Transformer.from_crs("EPSG:4326", crs, always_xy=True)
-    return Box(*onto.transform_bounds(*area.bounds, densify_pts=101))
+    return Box(*onto.transform_bounds(area.west, area.south, area.east, area.north, 101))
 
 
 def _axis(
@@ -200,4 +201,4 @@ def _like(dataset: Dataset, name: str | None) -> TargetGrid:
         )
 
     variables = list(map(on_its_own, uses.values()))
-    return TargetGrid(located.dims, located.grid, variables, mapping and mapping.name)
+    return TargetGrid(located.dims, located.grid, variables, mapping.name if mapping else None)

@@ -32,7 +32,8 @@ def boxes_of(polygons: Array) -> Array:
     boxes = np.full((len(polygons), 4), np.nan)
     corners, outline = np.empty((polygons.shape[1], 3)), np.empty((2 * polygons.shape[1], 3))
     for cell in range(len(polygons)):
-        if not (count := _with_extremes(corners, corners_of(polygons, cell, corners), outline)):
+        count = _with_extremes(corners, corners_of(polygons, cell, corners), outline)
+        if not count:
             continue
         start = west = east = longitude = _longitude(row(outline, 0), 0.0)
         south, north = 2.0, -2.0
@@ -101,10 +102,13 @@ def overlaps_with(
     pairs, areas = np.empty((4 * len(polygons), 2), np.int64), np.empty((4 * len(polygons), 1))
     wholes, found = np.zeros(len(polygons)), 0
     for cell in range(len(polygons)):
-        if not (count := _with_extremes(corners, corners_of(polygons, cell, corners), outline)):
+        count = _with_extremes(corners, corners_of(polygons, cell, corners), outline)
+        if not count:
             continue
-        while (cut := _cut(outline, count, meridians, planes, sines, pieces)) < 0:
+        cut = _cut(outline, count, meridians, planes, sines, pieces)
+        while cut < 0:
             pieces = _grown(pieces, 0)
+            cut = _cut(outline, count, meridians, planes, sines, pieces)
         low, high, first, last, turned = len(sines), 0, 2**62, -(2**62), 0.0
         for k in range(cut):
             low, high = min(low, int(pieces[k, 0])), max(high, int(pieces[k, 0]))
@@ -115,7 +119,8 @@ def overlaps_with(
             is_north = outline[:count, 2].sum() > 0
             low, high = (low, len(sines) - 2) if is_north else (0, high)
         span = min(last - first + 1, width)
-        if len(sums) < (size := (high - low + 1) * span):
+        size = (high - low + 1) * span
+        if len(sums) < size:
             sums = np.empty((2 * size, 2))
         for k in range(size):
             sums[k, 0] = sums[k, 1] = 0
@@ -150,7 +155,7 @@ def overlaps_with(
     return pairs[:found, 0], pairs[:found, 1], areas[:found, 0], wholes
 
 
-@inlined
+@compiled
 def _cut(
     outline: Array, count: int, meridians: Array, planes: Array, sines: Array, pieces: Array
 ) -> int:
@@ -161,14 +166,14 @@ def _cut(
     """
     width, top, found, a = len(meridians) - 1, len(sines) - 2, 0, row(outline, 0)
     start = _longitude(a, meridians[0] + math.pi)
-    line = min(max(np.searchsorted(sines, a[2]) - 1, 0), top)
-    column, turns = min(max(np.searchsorted(meridians, start) - 1, 0), width - 1), 0
+    line = min(max(int(np.searchsorted(sines, a[2])) - 1, 0), top)
+    column, turns = min(max(int(np.searchsorted(meridians, start)) - 1, 0), width - 1), 0
     longitude, height = start, _half_tangent(a)
     for k in range(1, count + 1):
         origin, b = a, row(outline, k if k < count else 0)
         end = _longitude(b, longitude)
         while True:
-            rise = (line < top and b[2] > sines[line + 1]) - (line > 0 and b[2] < sines[line])
+            rise = int(line < top and b[2] > sines[line + 1]) - int(line > 0 and b[2] < sines[line])
             c, reached = b, end
             if rise:
                 c = _on_parallel(origin, b, sines[line + (rise > 0)], rise)
@@ -179,7 +184,7 @@ def _cut(
                     meridians[column] + turns * _TURN,
                     meridians[column + 1] + turns * _TURN,
                 )
-                step, d, after = (reached > east) - (reached < west), c, reached
+                step, d, after = int(reached > east) - int(reached < west), c, reached
                 if step:
                     after, plane = east if step > 0 else west, row(planes, column + (step > 0))
                     near, far = abs(dot(plane, a)), abs(dot(plane, c))

@@ -41,7 +41,8 @@ def triangles_of(
         point, count, widest = row(points, at), 0, WIDEST_TRIANGLE * radii[at]
         east, north = tangents(point)
         for cell in neighbours[at]:
-            if (depth := dot(row(centres, cell), point)) > 0.05:
+            depth = dot(row(centres, cell), point)
+            if depth > 0.05:
                 x, y = dot(row(centres, cell), east) / depth, dot(row(centres, cell), north) / depth
                 flat[count, 0], flat[count, 1], flat[count, 3] = x, y, depth
                 flat[count, 2] = (x * x + y * y) / (1 + 1 / depth)  # how far the plane is from it
@@ -107,7 +108,8 @@ def _lowest_triangle(flat: Array, count: int) -> tuple[int, int, int]:
     left, right, most_left, most_right = -1, -1, 2.0, 2.0
     for k in range(1, count):
         facing = flat[k, 0] * flat[0, 0] + flat[k, 1] * flat[0, 1]
-        facing /= abs(facing) + abs(side := _side(flat, 0, k))
+        side = _side(flat, 0, k)
+        facing /= abs(facing) + abs(side)
         if side >= 0 and facing < most_left:
             left, most_left = k, facing
         elif side < 0 and facing < most_right:
@@ -125,7 +127,8 @@ def _lowest_triangle(flat: Array, count: int) -> tuple[int, int, int]:
             break
         best = -math.inf
         for option in ((entering, b, c), (a, entering, c), (a, b, entering)):
-            if (least := min(_shares(flat, option))) > best:
+            least = min(_shares(flat, option))
+            if least > best:
                 best, (a, b, c) = least, option
     return a, b, c
 

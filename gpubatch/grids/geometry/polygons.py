@@ -83,7 +83,8 @@ def overlaps_of(
             for k in range(2, sides):
                 put(fan, 1, row(source, k - 1))
                 put(fan, 2, row(source, k))
-                if turn := _area(fan, 3):
+                turn = _area(fan, 3)
+                if turn:
                     part = _clipped_area(target, count, fan, 3, turn, work)
                     area += part if turn * whole > 0 else -part
         if area > ONLY_ROUNDING * min(abs(whole), abs(_area(target, count))) > 0:

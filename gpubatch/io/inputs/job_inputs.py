@@ -33,6 +33,7 @@ class JobInputs:
         self._scratch_dir, self._by_zarr_alone = scratch_dir, by_zarr_alone
         self._opened: list[tuple[Location, Dataset]] = []
         self._group, self._mask = "", "all"  # of the first input, which is the job's own
+        self._keys: dict[str, str] = {}  # the job's names for them
         self._used: Collection[str] = ()
         self._stamps: dict[str, int] = {}  # of stored objects, by path
 
@@ -50,6 +51,7 @@ class JobInputs:
             dataset = open_dataset(location, key, group, self._mask)
         dataset = _with_zarr_arrays(dataset) if self._by_zarr_alone else dataset
         self._opened.append((location, dataset))
+        self._keys[str(location)] = key
         return dataset
 
     def take_fingerprints(
@@ -94,7 +96,7 @@ class JobInputs:
         group = self._group if dataset is self._opened[0][1] else ""
         names = [f"{group}/{x}".lstrip("/") for x in self._names(dataset) - dataset.inherited]
         try:
-            return format_of(location).listing(location, names)
+            return format_of(location, self._keys[str(location)]).listing(location, names)
         except StoreError:
             if location.path.rpartition("::")[2].startswith(("http://", "https://")):
                 return {}  # a web server need not list its folders

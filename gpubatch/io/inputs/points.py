@@ -31,7 +31,8 @@ def open_points(location: Location, _group: list[str]) -> dict[str, Dataset]:
     heading = text.strip().partition("\n")[0]
     delimiter = max(",;\t", key=heading.count)
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    rows = {reader.line_num: [x.strip() for x in row] for row in reader if "".join(row).strip()}
+    numbered = [(reader.line_num, [x.strip() for x in row]) for row in reader]
+    rows = {line: row for line, row in numbered if any(row)}
     if len(rows) < 2:
         raise ValueError("it needs a header, and then a line for each point")
     names = rows.pop(next(iter(rows)))
