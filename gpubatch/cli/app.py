@@ -1,7 +1,7 @@
 """The commands. Each imports what it needs when called, so that `--help` answers at once."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,6 +20,17 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file (YAML).")]
+Input = Annotated[
+    str,
+    typer.Argument(
+        metavar="INPUT", help="Zarr, NetCDF, a glob in quotes, .npy, a URL, or sample:ridges."
+    ),
+]
+_GRID = typer.Option(
+    "--grid",
+    metavar="GRID",
+    help="Degrees, a file whose grid to take, a CSV of points, or as in '{healpix: 7}'.",
+)
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in cluster.workers=4."),
@@ -33,7 +44,7 @@ Report = Annotated[
 ]
 
 
-def _load(job_file: Path, settings: list[str] | None) -> "Job":
+def _load(job_file: Path | dict[str, Any], settings: list[str] | None) -> "Job":
     """Load a job before the slow imports, so that a mistake in it is reported at once."""
     from gpubatch.config.loading import load_job
 
@@ -61,12 +72,7 @@ def main(
 
 @app.command()
 def init(
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="INPUT", help="Zarr, NetCDF, a glob in quotes, .npy, a URL, or sample:ridges."
-        ),
-    ],
+    source: Input,
     job_file: Annotated[
         Path, typer.Option("--job", metavar="FILE", help="The job file to write.")
     ] = Path("job.yaml"),
@@ -75,6 +81,7 @@ def init(
         typer.Option("--storage-option", metavar="KEY=VALUE", help="For a URL, as in anon=true."),
     ] = None,
     group: Annotated[str | None, typer.Option(help="A group within the input.")] = None,
+    grid: Annotated[str | None, _GRID] = None,
     as_json: AsJson = False,
 ) -> None:
     """Look at a data set, and write a job file for it."""
@@ -82,7 +89,7 @@ def init(
         from gpubatch.cli.summary import print_created
         from gpubatch.jobs.init.creation import create_job
 
-        created = create_job(source, job_file, options or (), group)
+        created = create_job(source, job_file, options or (), group, grid)
     (print_json if as_json else print_created)(created)
 
 
@@ -97,14 +104,39 @@ def run(
 ) -> None:
     """Run a job, resume it, or update its output."""
     with reporting_errors(as_json):
-        job = _load(job_file, settings)
+        _run(_load(job_file, settings), as_json, overwrite=overwrite, update=update, report=report)
 
-        from gpubatch.cli.progress import ProgressBar
-        from gpubatch.cli.summary import print_summary
-        from gpubatch.jobs.run import run_job
 
-        with ProgressBar() as progress:
-            summary = run_job(job, progress, overwrite=overwrite, update=update, report=report)
+@app.command()
+def regrid(
+    source: Input,
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="The store to write.")],
+    grid: Annotated[str, _GRID],
+    method: Annotated[
+        str | None, typer.Option(help="linear (the default), conservative, nearest and others.")
+    ] = None,
+    overwrite: Overwrite = False,
+    update: Update = False,
+    report: Report = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put a data set on another grid, with no job file."""
+    with reporting_errors(as_json):
+        from gpubatch.config.grid_text import target_named
+
+        keys = {"input": {"path": source}, "output": {"path": output}, "method": method}
+        job = _load({**keys, "grid": {"to": target_named(grid)}}, settings)
+        _run(job, as_json, overwrite=overwrite, update=update, report=report)
+
+
+def _run(job: "Job", as_json: bool, **options: Any) -> None:
+    from gpubatch.cli.progress import ProgressBar
+    from gpubatch.cli.summary import print_summary
+    from gpubatch.jobs.run import run_job
+
+    with ProgressBar() as progress:
+        summary = run_job(job, progress, **options)
     (print_json if as_json else print_summary)(summary)
 
 

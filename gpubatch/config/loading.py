@@ -79,14 +79,14 @@ def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
                 f"{path} is over {MAX_BYTES // 2**20} MiB, too large for a job file. "
                 "Keep long lists of positions in a store, and name it with {path, variable}."
             )
-        data, folder, name = _parse(text, str(path)), path.absolute().parent, str(path)
+        data, folder, name = parse_yaml(text, str(path)), path.absolute().parent, str(path)
 
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not key or not equals:
             key = re.split(r"[:\s]", key)[0]  # what follows may be a secret
             raise JobRefusedError(f"--set {key}: expected KEY=VALUE, as in cluster.workers=4")
-        data = _overridden(data, key.strip().split("."), _parse(value, f"--set {key}"))
+        data = _overridden(data, key.strip().split("."), parse_yaml(value, f"--set {key}"))
 
     return validate(Job, data, name, folder)
 
@@ -128,7 +128,7 @@ def _without_secrets(keys: Any, placeholder: str | None = "(not shown)") -> Any:
     }
 
 
-def _parse(text: str | bytes, name: str) -> Any:
+def parse_yaml(text: str | bytes, name: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:

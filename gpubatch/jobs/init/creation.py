@@ -10,6 +10,7 @@ from typing import Any
 
 from gpubatch.cf.masking import with_marker
 from gpubatch.cluster.session import expected_resources
+from gpubatch.config.grid_text import target_named
 from gpubatch.config.json_schema import job_schema
 from gpubatch.config.loading import load_job, validate
 from gpubatch.config.schema import Input
@@ -26,19 +27,23 @@ _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
 
 
 def create_job(
-    path: str, job_file: Path, options: Sequence[str] = (), group: str | None = None
+    path: str,
+    job_file: Path,
+    options: Sequence[str] = (),
+    group: str | None = None,
+    grid: str | None = None,
 ) -> dict[str, Any]:
     """Write a job file for an input. `options` are storage options such as `anon=true`."""
     if os.path.lexists(job_file):
         raise JobRefusedError(f"{job_file} exists, and is never replaced. Name another with --job.")
     given, folder = _given(path, options, group), job_file.parent.resolve()
-    source = JobInputs().open(given, "INPUT")
+    source = (inputs := JobInputs()).open(given, "INPUT")
     keys, notes = _shown(given, folder)
     keys |= {"group": group} if group else {}
     if any(x.zero_is_ambiguous for x in source.variables.values()):
         source, keys["missing_value"] = with_marker(source, "none", set()), "none"
         notes.append("0 is taken as data. If it means missing here, set input.missing_value to 0.")
-    proposals, problems = propose(source)
+    proposals, problems = propose(source, target_named(grid) if grid else None, inputs.open)
     notes += [f"Not offered: {flow(problem)}" for problem in problems]
     if proposals[0].variables:
         keys["variables"] = proposals[0].variables
@@ -48,11 +53,14 @@ def create_job(
         {
             "input": keys | given.model_dump(exclude_unset=True),
             "output": {"path": folder / output},
-            "axes": plain(proposals[0].axes),
+            **plain(proposals[0].keys),
         }
     )
     plan = describe_plan(job, expected_resources(job))
 
+    for key, file in (target := proposals[0].keys.get("grid", {}).get("to", {})).items():
+        if key in ("like", "points") and isinstance(file, str):
+            target[key] = _shown(_given(file, (), None), folder)[0]["path"]
     _write_new(job_file, job_text(keys, output, data_variables(source), proposals, notes))
     schema_file, schema = job_file.with_name(SCHEMA_FILE), json.dumps(job_schema(), indent=2) + "\n"
     if not os.path.lexists(schema_file):
@@ -63,7 +71,8 @@ def create_job(
         "job": str(job_file),
         "schema": str(schema_file),
         "purpose": proposals[0].purpose,
-        "axes": list(proposals[0].axes),
+        "axes": list(proposals[0].keys.get("axes", ())),
+        "grid": plain(proposals[0].keys.get("grid", {})),
         "output": plan["output"],
         "variables": plan["variables"],
         "notes": notes,

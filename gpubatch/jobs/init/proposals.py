@@ -1,8 +1,9 @@
-"""The axes that a data set is likely to be interpolated along, the likeliest first."""
+"""What a data set is likely to be interpolated along or onto, the likeliest first."""
 
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -12,24 +13,30 @@ import numpy as np
 from gpubatch.cf import conventions, geography, roles, times, units
 from gpubatch.cf.contents import resolve_contents
 from gpubatch.cf.formula_terms import formula_columns, states_formula
+from gpubatch.cf.horizontal.finding import HOW_TO_GIVE, LOOKED_FOR, Finder
+from gpubatch.cf.horizontal.located import Located
+from gpubatch.cf.nodes import Opener
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import validate
 from gpubatch.config.schema import Operation
 from gpubatch.errors import JobRefusedError
+from gpubatch.grids.rectilinear import Rectilinear
+from gpubatch.grids.search import is_graticule
 from gpubatch.jobs.init.positions import even_grid, fixed_levels
 from gpubatch.jobs.init.text import flow, plain
 
+_COARSEST = 5  # degrees
 _MOST_CHANNELS = 4  # a dimension this short is more often colours or components than a grid
 _CELLS = re.compile(
     r"n?_?(cell|col|pix|node|face|edge|station|site|point|tile)(s|el|_?ids?)?|rgrid|values|nf"
 )
 _MEMBERS = re.compile(r"(ens(emble)?_?)?(members?|number|realization)(_id)?|ens(emble)?")
-_Idea: TypeAlias = tuple[str, dict[str, Any]]  # a purpose and its axes
+_Idea: TypeAlias = tuple[str, dict[str, Any]]  # a purpose, and a job's `axes` or `grid`
 
 
 class Proposal(NamedTuple):
     purpose: str
-    axes: dict[str, Any]
+    keys: dict[str, Any]
     variables: list[str] | None  # unless the default will do
     labels: list[str]  # that take `nearest`
 
@@ -37,6 +44,7 @@ class Proposal(NamedTuple):
 def data_variables(source: Dataset) -> list[Variable]:
     """The variables that hold data rather than describe it, the largest first."""
     describing = conventions.describing_variables(source) | _lower_levels(source)
+    describing |= Finder(source).describing
     found = [
         x
         for name, x in source.variables.items()
@@ -49,23 +57,34 @@ def data_variables(source: Dataset) -> list[Variable]:
     return sorted(found, key=lambda x: -math.prod(x.shape))
 
 
-def propose(source: Dataset) -> tuple[list[Proposal], list[str]]:
-    """At least one proposal, and why there are no others."""
+def propose(
+    source: Dataset, target: dict[str, Any] | None, opener: Opener
+) -> tuple[list[Proposal], list[str]]:
+    """At least one proposal, and why there are no others. The first is for any `target` grid."""
     if not (data := data_variables(source)):
         groups = f"; name one of its groups with --group: {flow(list(source.groups))}" * bool(
             source.groups
         )
         raise JobRefusedError(f"the input has no numeric variable to interpolate{groups}")
     main, proposals, problems = data[0], [], []
-    if scattered := [dim for dim in main.dims if _is_scattered(source, main, dim)]:
-        problems.append(
-            f"a curvilinear or scattered grid ({', '.join(scattered)}) is not supported"
-        )
+    scattered, located = [dim for dim in main.dims if _is_scattered(source, main, dim)], None
+    try:
+        located = Finder(source).grid_of(main)
+    except ValueError as error:
+        problems.append(f"a grid, since {error}")
+    if target or (located and (scattered or not is_graticule(located.grid))):
+        proposals.append(_checked(*_onto_grid(located, target), source, opener))
+    elif scattered and not located:
+        problems.append(f"found no grid along {', '.join(scattered)}. {LOOKED_FOR} {HOW_TO_GIVE}")
+    if located and proposals:
+        # Beside a grid, only levels that have a meaning are worth offering.
+        scattered += located.dims if target or not isinstance(located.grid, Rectilinear) else ()
+        scattered += [x for x in main.dims if not (y := source.coordinate(x)) or _counts(y)]
     dims = [dim for dim, size in main.sizes.items() if size > 1 and dim not in scattered]
     dims = [dim for dim in dims if not _is_members(source, dim)]
     for idea in _ideas(source, main, dims):
         try:
-            proposals.append(_checked(*idea(), source))
+            proposals.append(_checked(*idea(), source, opener))
         except ValueError as error:
             problems.append(str(error))
     if not proposals:
@@ -94,20 +113,34 @@ def _ideas(source: Dataset, main: Variable, dims: list[str]) -> list[Callable[[]
     return [regrid, *levels, *(x for dim, x in lines.items() if dim not in plane)]
 
 
+def _onto_grid(located: Located | None, target: dict[str, Any] | None) -> _Idea:
+    """By default, a round resolution near the source's own."""
+    if not target:
+        assert located
+        side = min(math.degrees(math.sqrt(located.grid.typical_area())), _COARSEST)
+        power = Decimal(10) ** math.floor(math.log10(side))
+        steps = (power * Decimal(x) for x in ("1", "2", "2.5", "5", "10"))
+        target = {"resolution": min(steps, key=lambda x: abs(math.log(float(x) / side)))}
+    elif re.fullmatch(r"\d*\.?\d+", str(target.get("resolution"))):
+        target = {**target, "resolution": Decimal(target["resolution"])}  # so it needs no quotes
+    origin = f"From {located.description} to" if located else "To"
+    return f"{origin} another grid.", {"grid": {"to": target}}
+
+
 def _regrid(main: Variable, nodes: dict[str, Variable | None]) -> _Idea:
     axes = {}
     for dim, x in nodes.items():
         origin = {"from": x.name} if x and x.name != dim else {}
         key = dim if main.named else str(main.dims.index(dim))
         axes[key] = origin | even_grid(x, main.sizes[dim])
-    return f"An even grid along {' and '.join(map(flow, nodes))}.", axes
+    return f"An even grid along {' and '.join(map(flow, nodes))}.", {"axes": axes}
 
 
 def _levels(source: Dataset, formula: Variable) -> _Idea:
     columns, (dim,) = formula_columns(formula, source), formula.dims
     unit = f", in {flow(str(columns.attrs['units']))}" if "units" in columns.attrs else ""
     purpose = f"From model levels to fixed levels of {columns.attrs['standard_name']}{unit}."
-    return purpose, {dim: {"from": formula.name} | fixed_levels(columns, dim)}
+    return purpose, {"axes": {dim: {"from": formula.name} | fixed_levels(columns, dim)}}
 
 
 def _direction(variable: Variable) -> str | None:
@@ -168,16 +201,20 @@ def _nodes(source: Dataset, dim: str) -> Variable | None:
     return source.coordinate(dim) or next(auxiliary, None)
 
 
-def _checked(purpose: str, axes: dict[str, Any], source: Dataset) -> Proposal:
-    operation = validate(Operation, {"axes": plain(axes)}, "the axes", Path.cwd())
-    contents = resolve_contents(operation, source, lambda _stored, _key: source)
+def _checked(purpose: str, keys: dict[str, Any], source: Dataset, opener: Opener) -> Proposal:
+    operation = validate(Operation, plain(keys), "the job", Path.cwd())
+    contents = resolve_contents(operation, source, opener)
     fields, lower = contents.fields, _lower_levels(source)
     fit = [x for x in fields if x.name not in lower]
-    if contents.axes[0].columns:
+    if any(axis.columns for axis in contents.axes):
         fit = [x for x in fit if x.operator.dtype.kind in "fc" or "_FillValue" in x.attrs]
         if not fit:
             raise ValueError("its variables have no missing value for levels that a column lacks")
-    labels = [x.name for x in fit if roles.is_map_of_classes(source.variables[x.name], source)]
+    labels = [
+        x.name
+        for x in fit
+        if roles.is_map_of_classes(source.variables[x.name], source, bool(x.regrid))
+    ]
     return Proposal(
-        purpose, axes, [x.name for x in fit] if len(fit) < len(fields) else None, labels
+        purpose, keys, [x.name for x in fit] if len(fit) < len(fields) else None, labels
     )

@@ -10,6 +10,13 @@ from gpubatch.jobs.init.text import flow
 SCHEMA_FILE = "gpubatch.schema.json"
 
 _MOST_LISTED = 12
+_FORMS = {
+    "axes": ["# `to` is a list, {start, stop, step}, {start, stop, num}, or {path, variable}."],
+    "grid": [
+        "# `to` is {resolution: DEGREES}, perhaps with bounds: [west, south, east, north] or a crs;",
+        "# or {like: FILE}, {healpix: LEVEL} or {points: FILE.csv}.",
+    ],
+}
 _SETTINGS = """\
 # off_grid: nan     # beyond the nodes; or a number, clamp, extrapolate, error
 missing: propagate  # or skip, which keeps values beside missing ones, as at a coast
@@ -42,19 +49,19 @@ def job_text(
         *(f"  {key}: {flow(value)}" for key, value in source.items()),
     ]
     if not chosen.variables:
-        lines.append(f"  # variables: {flow([data[0].name])}  # by default, all that have the axes")
+        lines.append(f"  # variables: {flow([data[0].name])}  # by default, all that can be")
     lines += [
         "",
         "output:",
         f"  path: {flow(output)}",
         "",
         f"# {chosen.purpose} Every other dimension is kept as it is.",
-        "# `to` is a list, {start, stop, step}, {start, stop, num}, or {path, variable}.",
-        *_axes(chosen),
+        *_FORMS[next(iter(chosen.keys))],
+        *_section(chosen),
     ]
     for other in others:
         needs = f" It needs input.variables: {flow(other.variables)}" if other.variables else ""
-        lines += ["", f"# Or: {other.purpose}{needs}", *(f"# {line}" for line in _axes(other))]
+        lines += ["", f"# Or: {other.purpose}{needs}", *(f"# {line}" for line in _section(other))]
     methods = ", ".join(x for x in METHODS if x != "linear")
     method = f"method: linear      # or {methods}"
     if chosen.labels:
@@ -63,5 +70,6 @@ def job_text(
     return "\n".join([*lines, "", method, _SETTINGS])
 
 
-def _axes(proposal: Proposal) -> list[str]:
-    return ["axes:", *(f"  {flow(dim)}: {flow(axis)}" for dim, axis in proposal.axes.items())]
+def _section(proposal: Proposal) -> list[str]:
+    ((section, keys),) = proposal.keys.items()
+    return [f"{section}:", *(f"  {flow(key)}: {flow(x)}" for key, x in keys.items())]
