@@ -46,22 +46,7 @@ def interpolate_now(holder: Backend, request: Request, out: Any, threads: int | 
         if _is_large_and_masked(values):
             return _in_chunks(request, out, threads)
         values = as_array(values, library, "values")
-    given, nodes, columns, takes_cells = [], [], None, request.method.takes_cells
-    for labels, positions, rules in zip(
-        request.nodes, request.positions, request.rules, strict=True
-    ):
-        if backend is holder and _is_one_short_column(request, values, labels, positions):
-            columns = labels
-        elif labels is not None:
-            labels, positions = times_as_numbers(labels, positions, rules)
-            if len(request.axes) == 1 and np.ndim(labels) > 1:
-                labels = columns = as_array(labels, library, "nodes")
-            else:
-                labels = on_host(labels, "nodes")
-        nodes.append(labels)
-        given.append(
-            on_host(positions, "pos") if takes_cells else as_array(positions, library, "pos")
-        )
+    given, nodes, columns = _positions_and_nodes(request, values, library)
     if library is not np:
         named = [("values", values), ("nodes", columns), ("out", out), *(("pos", x) for x in given)]
         for name, array in named:
@@ -107,6 +92,29 @@ def interpolate_now(holder: Backend, request: Request, out: Any, threads: int | 
     return result if out is None else out
 
 
+def _positions_and_nodes(
+    request: Request, values: Any, library: Any
+) -> tuple[list[Any], list[Any], Any]:
+    """Also gives any per-column nodes. What becomes a table is on the host."""
+    given, nodes, columns, takes_cells = [], [], None, request.method.takes_cells
+    for labels, positions, rules in zip(
+        request.nodes, request.positions, request.rules, strict=True
+    ):
+        if _is_one_short_column(request, values, labels, positions):
+            columns = labels
+        elif labels is not None:
+            labels, positions = times_as_numbers(labels, positions, rules)
+            if len(request.axes) == 1 and np.ndim(labels) > 1:
+                labels = columns = as_array(labels, library, "nodes")
+            else:
+                labels = on_host(labels, "nodes")
+        nodes.append(labels)
+        given.append(
+            on_host(positions, "pos") if takes_cells else as_array(positions, library, "pos")
+        )
+    return given, nodes, columns
+
+
 def _prepare(backend: Backend, library: Any, operator: AlongAxes, order: list[int]) -> _Prepared:
     dtypes = (np.dtype(spec.position) for spec in operator.spec.stencils)
     forms, numbers = list(zip(order, dtypes, operator.layout.position_shapes, strict=True)), None
@@ -138,7 +146,8 @@ def _in_chunks(request: Request, out: Any, threads: int | None) -> Any:
 
 def _is_one_short_column(request: Request, values: Any, nodes: Any, positions: Any) -> bool:
     """Then its nodes need no table, which would take five times as long as the call."""
-    if not (type(nodes) is type(values) is np.ndarray and values.ndim == len(request.axes) == 1):
+    is_line = type(nodes) is type(values) is np.ndarray and values.ndim == len(request.axes) == 1
+    if not is_line or request.device not in (None, "cpu"):
         return False
     positions, (rules,), size = as_array(positions, np, "pos"), request.rules, nodes.size
     return (

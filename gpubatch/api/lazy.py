@@ -10,7 +10,7 @@ from gpubatch.api.request import Request, operator_of, times_as_numbers
 from gpubatch.arrays.encoding import floating_type
 from gpubatch.arrays.held import OnGpu, in_parts
 from gpubatch.arrays.regions import shape_of, whole
-from gpubatch.backends.registry import device_of, open_backend
+from gpubatch.backends.registry import device_holding, open_backend
 from gpubatch.cf.fields import Field, Positions
 from gpubatch.cf.variable import Variable, numbered_dims
 from gpubatch.execution.caller_arrays import array_of
@@ -46,11 +46,11 @@ def interpolate_in_chunks(request: Request, threads: int | None = None) -> Any:
 def any_array(data: Any, name: str) -> Any:
     """An array of NumPy or CuPy, or a Dask array of those."""
     if not is_lazy(data):
-        return data if device_of(data) == "cuda" else as_array(data, np, name)
+        return data if device_holding(data) == "cuda" else as_array(data, np, name)
     array = da.asarray(data)
     meta = da.utils.meta_from_array(array)
     if (
-        not (isinstance(meta, np.ndarray) or device_of(meta) == "cuda")
+        not (isinstance(meta, np.ndarray) or device_holding(meta) == "cuda")
         or np.isnan(array.shape).any()
     ):
         raise TypeError(
@@ -63,7 +63,7 @@ def any_array(data: Any, name: str) -> Any:
 
 def as_source(array: Any) -> Any:
     """One of those, in a form that gives NumPy's when it is read."""
-    device = device_of(da.utils.meta_from_array(array) if is_lazy(array) else array)
+    device = device_holding(da.utils.meta_from_array(array) if is_lazy(array) else array)
     return array if device == "cpu" else OnGpu(array, device, open_backend(device).to_host)
 
 

@@ -50,7 +50,7 @@ def open_backend(name: str) -> "Backend":
     return backend
 
 
-def device_of(array: object) -> str:
+def device_holding(array: object) -> str:
     """The name of the backend whose array it is. Anything else that is like one is the CPU's."""
     for name, entry in BACKENDS.items():
         if isinstance(array, getattr(sys.modules.get(entry.module), entry.array, ())):
@@ -59,4 +59,4 @@ def device_of(array: object) -> str:
 
 
 def backend_of(array: object) -> "Backend":
-    return open_backend(device_of(array))
+    return open_backend(device_holding(array))

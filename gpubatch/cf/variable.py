@@ -101,7 +101,7 @@ class Variable:
         """A view of a part of it with `dims`, of size 1 where it has none."""
         order = [self.dims.index(dim) for dim in dims if dim in self.dims]
         return np.expand_dims(
-            part.transpose(order), [k for k, x in enumerate(dims) if x not in self.dims]
+            part.transpose(order), tuple(k for k, x in enumerate(dims) if x not in self.dims)
         )
 
     def read(self, region: Region | None = None) -> Array:

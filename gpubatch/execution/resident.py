@@ -12,7 +12,7 @@ from gpubatch.arrays.held import InMemory, OnGpu
 from gpubatch.arrays.regions import pieces, shape_of, shifted, within
 from gpubatch.backends.backend import Backend, Buffers, Kernel, ThreadContext
 from gpubatch.backends.program import Call
-from gpubatch.backends.registry import backend_of, device_of
+from gpubatch.backends.registry import backend_of, device_holding
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import OffGridError
@@ -38,7 +38,7 @@ def _on_host(held: dict[Shape, Any], index: Shape, region: Region) -> Array:
 def evaluate_resident(field: Field, region: Region, backend: Backend) -> Any:
     """A region as an array on the device. The work is queued on the current stream."""
     operator, shape = field.operator, (1, *shape_of(region))
-    held = [x for x in _arrays_of(field.values) if device_of(x) != "cpu"]
+    held = [x for x in _arrays_of(field.values) if device_holding(x) != "cpu"]
     with backend.holding(held[0] if held else backend.library.empty(0, np.uint8)):
         target = Target(backend.library.empty(shape, operator.dtype), [operator.encoding], [])
         if 0 in shape:
@@ -88,7 +88,7 @@ class _ResidentReader(Reader):
 
     def positions(self, number: int, region: Region, dtype: Any) -> Any:
         given = self._field.positions[number]
-        if all(device_of(x) == "cpu" for each in given.variables for x in _arrays_of(each)):
+        if all(device_holding(x) == "cpu" for each in given.variables for x in _arrays_of(each)):
             return super().positions(number, region, dtype)
         arrays = []
         for variable in given.variables:
@@ -116,7 +116,7 @@ class _ResidentReader(Reader):
     def _parts(self, variable: Variable, region: Region) -> Iterator[tuple[Region, Any]]:
         data = variable.data
         for index, piece in pieces(region, variable.edges):
-            if isinstance(data, Chunks) and device_of(chunk := data.held[index]) != "cpu":
+            if isinstance(data, Chunks) and device_holding(chunk := data.held[index]) != "cpu":
                 origin = [int(along[k]) for along, k in zip(data.edges, index, strict=True)]
                 part = chunk[..., *shifted(piece, origin)]
             else:

@@ -46,6 +46,7 @@ def on_device(function):
 def _dispatched(function, arguments, options):
     import cupy
 
+    assert function is not np.expand_dims or type(arguments[1]) is not list, "CuPy takes no list"
     is_there = hasattr(cupy, function.__name__)
     return on_device(function)(*arguments, **options) if is_there else NotImplemented
 
