@@ -13,7 +13,7 @@ _MOST_LISTED = 12
 _FORMS = {
     "axes": ["# `to` is a list, {start, stop, step}, {start, stop, num}, or {path, variable}."],
     "grid": [
-        "# `to` is {resolution: DEGREES}, perhaps with bounds: [west, south, east, north] or a crs;",
+        "# `to` is {resolution: DEGREES}, with any bounds: [west, south, east, north] or crs;",
         "# or {like: FILE}, {healpix: LEVEL} or {points: FILE.csv}.",
     ],
 }
