@@ -41,6 +41,8 @@ class Table(ABC):
 
     density: float = 1  # about how many entries it has for each target cell
 
+    variant = ""  # whatever else its tiles depend on, besides its kind and its grids
+
     def __init__(self, source: Grid, target: Grid, most_points: float) -> None:
         self.source, self.target = source, target
         self.cache, self.name = Cache(DEFAULT_KEPT_BYTES), ""  # until a job has set its own

@@ -18,6 +18,7 @@ from gpubatch.grids.tiles import Table, Tile
 from gpubatch.grids.unstructured import Unstructured
 from gpubatch.operators.sparse import Rows
 
+WITH_SHARES = "with shares"
 _ENTRIES_IN_A_TILE = 2**20
 _POLYGONS_AT_ONCE = 2**15
 
@@ -83,7 +84,7 @@ class PointWeights(Weights):
 
     def __init__(self, source: Unstructured, target: Grid, blended: bool) -> None:
         super().__init__(source, target, 3)
-        self._blended = blended
+        self._blended, self.variant = blended, "linear" if blended else "nearest"
 
     def _compute(self, region: Region) -> Tile:
         points = self.target.centres(cells_of(region, self.target.shape))
@@ -93,9 +94,7 @@ class PointWeights(Weights):
 
 
 class Overlaps(Weights):
-    """Its tiles also have the area that is `covered`, and if `adds`, the source cells' `shares`."""
-
-    adds = False
+    """Its tiles also have the area that is `covered`, and `WITH_SHARES`, those of source cells."""
 
     def __init__(self, source: Grid, target: Grid) -> None:
         ratio = min(target.typical_area() / source.typical_area(), source.size)
@@ -116,7 +115,9 @@ class Overlaps(Weights):
                 x._replace(weights=x.weights * area / x.wholes, wholes=np.full(len(x.cells), area))
                 for x in found
             )
-        tile = self._tile_of(region, (x if self.adds else x._replace(wholes=None) for x in found))
+        tile = self._tile_of(
+            region, (x if self.variant == WITH_SHARES else x._replace(wholes=None) for x in found)
+        )
         tile["covered"] = _normalise(tile["starts"], tile["weights"])
         return tile
 
@@ -127,7 +128,10 @@ class Overlaps(Weights):
         for cells in source.cells_in(GraticuleSearch(target, region).near(source.patch_caps())):
             own, points, areas, wholes = overlaps_with(source.polygons(cells), *lines)
             yield Entries(
-                points, cells[own], areas, wholes[own] if self.adds or source.cell_area else None
+                points,
+                cells[own],
+                areas,
+                wholes[own] if self.variant == WITH_SHARES or source.cell_area else None,
             )
 
     def _from_graticule(self, region: Region) -> Iterator[Entries]:

@@ -61,7 +61,7 @@ class InputState:
     def as_record(self) -> dict[str, Any]:
         contents = self._contents
         return {
-            "grid": self._grid(),
+            "grid": self.grid(),
             "fields": {x.name: self._treatment(x) for x in contents.fields},
             "axes": {x.dim: self._axis_state(x) for x in contents.axes},
             "variables": {label: self._state(x) for label, x in self._variables.items()},
@@ -77,7 +77,7 @@ class InputState:
 
     def comparable_fields(self, earlier: Mapping[str, Any]) -> list[Field]:
         """Those that are computed as they were, along axes that have at most grown."""
-        if self._grid() != earlier["grid"]:
+        if self.grid() != earlier["grid"]:
             return []
         axes = self._contents.axes
         kept = {x for x in axes if self._extends(x, earlier["axes"].get(x.dim))}
@@ -149,7 +149,7 @@ class InputState:
             ),
         )
 
-    def _grid(self) -> int:
+    def grid(self) -> int:
         """A hash of what the weights and positions of a `grid` are made from."""
         if not (horizontal := self._contents.horizontal):
             return 0

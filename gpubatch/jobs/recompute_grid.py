@@ -30,11 +30,12 @@ def recompute_cells(
         with np.errstate(all="ignore"):
             ranges = [_range_of(field, x, chunks, index, actual) for x, chunks in parts.items()]
         low, high, size = (sum(x[k] for x in ranges) for k in range(3))
-        if actual in [x[4] for x in ranges]:
-            continue
         if clip := field.encoding.clip:
             low, high = np.clip(low, *clip), np.clip(high, *clip)
         room = tolerance_of(field, output, np.array(size))
+        fills = [x[4] for x in ranges if x[4] is not None]
+        if any(abs(actual - x) <= tolerance_of(field, output, np.array(abs(x))) for x in fills):
+            continue
         is_within = all(x(low) - room <= x(actual) <= x(high) + room for x in (np.real, np.imag))
         if not (any(x[3] for x in ranges) if np.isnan(actual) else is_within):
             wanted = low if np.isnan(low) else low + (high - low) / 2
@@ -78,6 +79,7 @@ def _range_of(
     else:
         found = results(values)
         size = stored.largest * (values.count if step.method.adds else 1)
+        size = max(size, abs(step.off_grid)) if step.off_grid in found.tolist() else size
         room = (
             0
             if step.method.copies_bits

@@ -102,7 +102,7 @@ class _Run:
         if not (lease.refusal or (self._job.cluster.is_existing and self._output.is_remote)):
             is_lasting = all(prepared.identity.inputs.values())
             folder = tables.folder_of(self._output) if is_lasting else self._scratch_dir
-            tables.keep_in(folder, prepared.contents, prepared.identity)
+            tables.keep_in(folder, prepared)
         found: Destination = open_destination(
             prepared,
             self._output,

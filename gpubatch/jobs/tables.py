@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gpubatch
 from gpubatch.arrays import Shape
+from gpubatch.arrays.versions import number_of
 from gpubatch.cf.contents import Contents
 from gpubatch.cluster.hardware import Resources
 from gpubatch.io.location import Location
@@ -18,6 +19,7 @@ from gpubatch.io.outputs.identity import ARITHMETIC, Identity
 
 if TYPE_CHECKING:
     from gpubatch.grids.tiles import Table
+    from gpubatch.jobs.prepare import Prepared
 
 _OURS = re.compile(rf"[0-9a-f]{{16}}-\d+-[\d.]+\.npz(.*{re.escape(UNFINISHED)})?")
 _SHARE_OF_MEMORY = 0.25  # of a worker's, that tables may take
@@ -33,12 +35,15 @@ def folder_of(output: Location) -> Path:
     return beside.with_name(f"{beside.name}.weights")
 
 
-def keep_in(folder: Path, contents: Contents, identity: Identity) -> None:
-    """A tile's name says which job and inputs it is of, so no other can mistake it for its own."""
-    described = [identity.settings, identity.inputs, gpubatch.__version__, ARITHMETIC]
-    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
-    for table in tables_of(contents):
-        table.store, table.prefix = objects_at(Location(str(folder), {})), digest
+def keep_in(folder: Path, prepared: "Prepared") -> None:
+    """A tile's name says which job and grids it is of, so no other mistakes it for its own."""
+    if not (tables := tables_of(prepared.contents)):
+        return
+    job = json.dumps(prepared.identity.settings, sort_keys=True)
+    kinds = [(type(x).__name__, x.source.description, x.variant) for x in tables]
+    digest = number_of(job, prepared.state.grid(), kinds, gpubatch.__version__, ARITHMETIC)
+    for table in tables:
+        table.store, table.prefix = objects_at(Location(str(folder), {})), f"{digest:016x}"
 
 
 def lacking(contents: Contents) -> list[tuple["Table", list[Shape]]]:

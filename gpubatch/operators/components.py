@@ -74,25 +74,23 @@ class Component(Operator):
                 yield term.number + (0 if number == VALUES else 1 + number), part
 
     def apply(self, region: Region, inputs: Inputs, target: Target, limit: float) -> Result:
-        out, is_off = target.memory[0, ...], np.zeros((), np.bool_)
-        out[...], wanted = 0, self._wanted(region)
+        out, is_off, context = target.memory[0, ...], False, inputs.context
+        out[...], wanted = 0, Forwarded(inputs).beside_values(self._wanted(region))
         for regrid in dict.fromkeys(term.regrid for term in self._terms):
             terms = [term for term in self._terms if term.regrid is regrid]
             cartesian = _Cartesian(inputs, terms, self.dtype, limit / _COPIES)
-            memory = inputs.context.host.take(self, (3, *shape_of(region)), self.dtype)
-            found = regrid.apply(
-                region, cartesian, Target(memory, cartesian.encodings, []), limit / 2
-            )
-            is_off = is_off | (found.values[0] == OFF_GRID_MARK)
+            memory = context.values.take(self, (3, *shape_of(region)), self.dtype)
+            stack = Target(memory, cartesian.encodings, [])
+            found = regrid.apply(region, cartesian, stack, limit / 2).values
+            is_off = (found[0, ...] == OFF_GRID_MARK) | is_off
             with np.errstate(all="ignore"):
-                for part, direction in zip(found.values, wanted, strict=True):
-                    out += np.multiply(part, direction, part)
-        is_lost, is_off = np.isnan(out) & ~is_off, np.broadcast_to(is_off, out.shape)
-        out[is_off] = self._fill
-        missing = [
-            Missing(int(is_off[at].sum()) * (self._fill != self._fill), int(is_lost[at].sum()))
-            for at in (within(piece, region) for piece in target.pieces)
-        ]
+                for k in range(3):
+                    out += found[k, ...] * wanted[k, ...]
+        out[...] = np.where(is_off, self._fill, out)
+        missing = []
+        for at in (within(piece, region) for piece in target.pieces):
+            off_grid = int(np.count_nonzero(np.asarray(is_off)[at])) * (self._fill != self._fill)
+            missing.append(Missing(off_grid, int(np.count_nonzero(np.isnan(out[at]))) - off_grid))
         return Result(target.memory, missing)
 
 
@@ -134,6 +132,9 @@ class _Cartesian(Forwarded):
     def read(self, region: Region, out: Array) -> None:
         out[...] = 0
         for term, source in zip(self._terms, self._sources, strict=True):
-            source.read(region, values := self.context.host.take("term", out[:1].shape, out.dtype))
-            for part, direction in zip(out, term.directions(region), strict=True):
-                part += values[0] * direction
+            source.read(
+                region, values := self.context.values.take("term", out[:1].shape, out.dtype)
+            )
+            directions = self.beside_values(term.directions(region))
+            for k in range(3):
+                out[k, ...] += values[0, ...] * directions[k, ...]

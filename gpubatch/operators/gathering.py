@@ -119,8 +119,11 @@ class Gathered(Forwarded):
             if cells is None:
                 split = (*out.shape[: len(before)], *shape_of(box), *out.shape[len(before) + 1 :])
                 back = [1 + self._order.index(dim) for dim in range(len(self._order))]
-                self.inputs.read(self._stored(region, box), out.reshape(split).transpose(0, *back))
+                self.inputs.read(
+                    self._stored(region, box), out.reshape(split).transpose((0, *back))
+                )
                 continue
+            at: Any = (*before, self.beside_values(places))
             is_small = (
                 out.nbytes / out.shape[len(before)] * math.prod(shape_of(box)) <= READ_GROUP_BYTES
             )
@@ -129,7 +132,7 @@ class Gathered(Forwarded):
                     shape = (len(out), *shape_of(stored))
                     held = self.context.values.take((self._owner, "box"), shape, out.dtype)
                     self.inputs.read(stored, held)
-                out[:, *within(members, region)][*before, places] = self._picked(held, cells)
+                out[:, *within(members, region)][at] = self._picked(held, cells)
 
     def _stored(self, region: Region, box: Region) -> Region:
         parts = (*region[: self._start], *box, *region[self._start + 1 :])
@@ -137,13 +140,13 @@ class Gathered(Forwarded):
 
     def _flat(self, held: Array) -> Array:
         after = held.shape[1 + self._start + len(self._dims) :]
-        return held.reshape(*held.shape[: 1 + self._start], -1, *after)
+        return held.reshape((*held.shape[: 1 + self._start], -1, *after))
 
     def _picked(self, held: Array, cells: Array) -> Array:
-        held, axis = held.transpose(0, *(1 + dim for dim in self._order)), 1 + self._start
+        held, axis = held.transpose((0, *(1 + dim for dim in self._order))), 1 + self._start
         if held.flags.c_contiguous:
-            return self._flat(held).take(cells, axis)
+            return self._flat(held).take(self.beside_values(cells), axis)
         subscripts = np.unravel_index(cells, held.shape[axis : axis + len(self._dims)])
-        index: Any = (*[slice(None)] * axis, *subscripts)
+        index: Any = (*[slice(None)] * axis, *map(self.beside_values, subscripts))
         found: Array = held[index]
         return found

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpubatch.arrays import Array, Region, Shape
 from gpubatch.operators.contract import Inputs
 
@@ -44,6 +46,11 @@ class Forwarded:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.context = inputs, inputs.context
         self.edges, self.encodings = inputs.edges, inputs.encodings
+
+    def beside_values(self, array: Any) -> Any:
+        """An array of the host's, where the values are. Anything else stays as it is."""
+        is_moved = self.context.is_resident and isinstance(array, np.ndarray)
+        return self.context.backend.library.asarray(array) if is_moved else array
 
     def read(self, region: Region, out: Array) -> None:
         self.inputs.read(region, out)

@@ -93,7 +93,7 @@ class _Unfolded(Forwarded):
                 held = self.context.values.take((self._warp, "copied"), shape, out.dtype)
                 self.inputs.read(stored, held)
                 held = self._grid_last(held)
-            self._grid_last(out)[..., *part] = held[..., *cells]
+            self._grid_last(out)[..., *part] = held[..., *map(self.beside_values, cells)]
 
     def _copies(self, box: Region) -> list[Copied]:
         find: Any = partial(list, self._unfolding.copies(box))
@@ -103,7 +103,7 @@ class _Unfolded(Forwarded):
 
     def _grid_last(self, array: Array) -> Any:
         grid = [1 + dim for dim in self._dims]
-        return array.transpose(*(k for k in range(array.ndim) if k not in grid), *grid)
+        return array.transpose((*(k for k in range(array.ndim) if k not in grid), *grid))
 
 
 def read_lines(lines: Sequence[Array], axis: int, region: Region, out: Array) -> None:

@@ -125,7 +125,7 @@ def combined(values: Array, weights: Array, method: str, least: float | None) ->
         found = [
             x for x, total in totals.items() if total >= max(totals.values()) * (1 - 10 * SLIVER)
         ]
-    return found + nothing * (not is_valid.all() and share < (least or 0) + SLIVER)
+    return found + nothing * bool(not is_valid.all() and share < (least or 0) + SLIVER)
 
 
 def _in_frame(points: Array, up: Array) -> Array:

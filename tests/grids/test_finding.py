@@ -122,7 +122,9 @@ def test_healpix_by_its_mapping_or_the_job_s_word(order):
         mapped = bare.assign(crs=((), 0, {"grid_mapping_name": "healpix", **attrs}))
         xr.testing.assert_equal(regridded(mapped), expected)
     part = regridded(mapped.assign_coords(cell=np.arange(3072)).isel(cell=slice(100, 700)))
-    assert error_of(part).max() < 0.1
+    is_whole = abs(part.cell_area / expected.cell_area - 1) < 1e-6
+    assert is_whole.sum() > 500
+    assert abs(part.f - expected.f).where(is_whole).max() < 1e-6
 
 
 def test_a_grid_in_another_file_or_under_other_names(run_grid, tmp_path):

@@ -83,6 +83,7 @@ def test_verify_sees_a_grid_that_is_a_little_out(source, method, tmp_path, monke
     data = samples.SOURCES[source]()
     data.f.values = rng.random(data.f.shape)
     job = job_for(tmp_path, data, None, grid={"to": {"resolution": 3}}, method=method)
+    shifted.__name__ = "read"  # by which a bound method is pickled
     with monkeypatch.context() as patch:
         patch.setattr(Positions, "read", shifted)
         patch.setattr(Weights, "rows", evened)

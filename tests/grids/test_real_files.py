@@ -30,6 +30,13 @@ OTHERS += ("mesh_C4_synthetic_float", "orca2_votemper", "ostia_monthly")
 FILES = [NEMO, *(IRIS / f"{x}.nc" for x in OTHERS), *sorted(GRIDS.glob("*.nc*"))]
 
 
+TARGETS = {
+    "graticule": {"resolution": 2.5},
+    "healpix": {"healpix": 4},
+    "map": {"crs": "EPSG:3413", "resolution": 9e4, "bounds": [-2e6, -2e6, 2e6, 2e6]},
+}
+
+
 def opened(path):
     with warnings.catch_warnings(action="ignore"):
         return xr.load_dataset(path, decode_times=False)
@@ -89,19 +96,20 @@ def for_cdo(source, rng, folder):
     return data
 
 
-@pytest.mark.parametrize(
-    "target", [{"resolution": 2.5}, {"healpix": 4}], ids=["graticule", "healpix"]
-)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("source", ["nemo", "polar", "triangles", "graticule"])
 def test_cdo_reads_the_output_s_grid_and_agrees(source, target, rng, run_grid, tmp_path):
     data = for_cdo(source, rng, tmp_path)
-    ours = run_grid(tmp_path / "in.nc", {"to": target}, method="conservative", missing="skip")
+    ours = run_grid(
+        tmp_path / "in.nc", {"to": TARGETS[target]}, method="conservative", missing="skip"
+    )
     ours.drop_encoding().to_netcdf(tmp_path / "ours.nc")
     cdo(f"remapcon,{tmp_path / 'ours.nc'}", "-selname,f", tmp_path / "in.nc", tmp_path / "cdo.nc")
+    if target == "healpix":  # whose edges CDO takes for great circles
+        ours = gpubatch.interp(data, grid=ours.drop_vars("crs"), method="conservative", missing="skip")
     difference = abs(opened(tmp_path / "cdo.nc").f.values - ours.f.values) / float(data.f.std())
     assert np.isfinite(difference).sum() > 0.99 * ours.f.count()
-    # CDO takes a HEALPix cell's edges for great circles.
-    assert np.nanquantile(difference, 0.99) < (0.05 if "healpix" in target else 1e-4)
+    assert np.nanquantile(difference, 0.99) < 1e-4
 
 
 def test_linear_agrees_with_remapbil(rng, run_grid, tmp_path):

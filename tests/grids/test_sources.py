@@ -23,20 +23,12 @@ TARGETS = {
 }
 
 
-def with_places(result):
-    if "lat" in result.coords:
-        return result
-    onto = pyproj.Transformer.from_crs(result.crs.crs_wkt, 4326, always_xy=True)
-    lon, lat = onto.transform(*np.meshgrid(result.x, result.y))
-    return result.assign_coords(lon=(("y", "x"), lon), lat=(("y", "x"), lat))
-
-
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_known_function_survives(source, target):
     data = SOURCES[source]()
     for method, most in (("linear", 0.03), ("nearest", 0.15), ("conservative", 0.15)):
-        result = with_places(gpubatch.interp(data, grid=TARGETS[target], method=method))
+        result = gpubatch.interp(data, grid=TARGETS[target], method=method)
         error = error_of(result)
         assert error.count() > 10
         assert error.max() < most
@@ -68,8 +60,8 @@ def test_constants_and_totals_are_kept(source, target, rng):
         data.f.assign_attrs(cell_methods="area: sum"),
     )
     result = gpubatch.interp(data, grid=TARGETS[target], method="conservative")
-    assert (result.f * result.cell_area).sum() == pytest.approx((data.f * own).sum(), rel=1e-7)
-    assert result["count"].sum() == pytest.approx(data.f.sum(), rel=1e-7)
+    np.testing.assert_allclose((result.f * result.cell_area).sum(), (data.f * own).sum(), rtol=1e-7)
+    np.testing.assert_allclose(result["count"].sum(), data.f.sum(), rtol=1e-7)
     np.testing.assert_allclose(result.one.where(result.cell_area > 0, 7), 7, rtol=1e-14)
     assert (result.one.isnull() == (result.cell_area == 0)).all()
     assert result.f.cell_measures == "area: cell_area"
@@ -82,7 +74,8 @@ def test_constants_and_totals_are_kept(source, target, rng):
 def test_seams_and_folds_leave_no_gap_and_count_once(halo, through_centres, flipped):
     data = samples.tripolar(through_centres=through_centres, halo=halo)
     data = data.isel(y=slice(None, None, -1)).transpose("x", "y", ...) if flipped else data
-    for method, most in (("linear", 4e-3), ("cubic", 2e-4), ("conservative", 0.05)):
+    # Positions come from bilinear cells, which is what limits cubic.
+    for method, most in (("linear", 4e-3), ("cubic", 5e-4), ("conservative", 0.05)):
         result = gpubatch.interp(data, grid=ARCTIC, method=method)
         assert result.f.notnull().all()
         assert error_of(result).max() < most
@@ -108,7 +101,9 @@ def test_an_ocean_mesh_leaves_the_land_missing(method, has_corners):
         data, grid={"resolution": 1, "bounds": [-180, -90, 180, 90]}, method=method
     )
     inland = np.minimum(30 - abs(result.lat), 40 - abs(result.lon))
-    assert result.f.where(inland > 3).isnull().all()
+    # Bare points cannot show the very corner of a bay.
+    corner = np.maximum(30 - abs(result.lat), 40 - abs(result.lon)) < 12
+    assert result.f.where((inland > 3) & (has_corners | ~corner)).isnull().all()
     assert result.f.where(inland < -3, 0).notnull().all()
 
 

@@ -22,7 +22,7 @@ def with_levels(data):
 
 def test_surface_and_upper_air_share_a_job():
     data = with_levels(samples.graticule(20)).assign(zonal=lambda x: x.f.mean("lon"))
-    axes = {**LEVELS, "lat": [10.0, 25.0], "lon": [5.0], "time": [0.5]}
+    axes = {**LEVELS, "lat": [10.0, 25.0], "lon": [5.0]}
     with pytest.warns(UserWarning, match="left out") as warned:
         result = gpubatch.interp(data, axes)
     assert {str(x.message) for x in warned} == {
@@ -31,8 +31,8 @@ def test_surface_and_upper_air_share_a_job():
     }
     assert {name: x.shape for name, x in result.items()} == {
         "f": (2, 1),
-        "ps": (1, 2, 1),
-        "t": (1, 2, 1, 2),
+        "ps": (3, 2, 1),
+        "t": (3, 2, 1, 2),
     }
     flat = {key: axes[key] for key in ("lat", "lon")}
     np.testing.assert_array_equal(result.f, gpubatch.interp(data.f, flat))

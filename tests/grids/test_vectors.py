@@ -96,3 +96,13 @@ def test_a_mesh_has_no_axes_to_follow():
     data = samples.points().pipe(lambda x: x.assign(g=x.f))
     with pytest.raises(JobRefusedError, match="rows and columns"):
         gpubatch.interp(data, grid={"to": ARCTIC, "vectors": [["f", "g"]]})
+
+
+@pytest.mark.gpu
+def test_winds_on_a_gpu_stay_there(cupy):
+    data = with_wind(stereographic, np.arange(30), np.arange(36))
+    data = data.assign({name: x.copy(data=cupy.asarray(x.values)) for name, x in data.items()})
+    result = gpubatch.interp(data, grid={"to": ARCTIC, "vectors": [["u", "v"]]})
+    assert_true(
+        result.assign({name: x.copy(data=x.data.get()) for name, x in result.items()}), 0.03
+    )

@@ -58,7 +58,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __getattr__(self, name):
         if name in ("shape", "strides", "dtype", "size", "ndim", "nbytes", "itemsize"):
             return getattr(self.memory, name)
-        if name in ("any", "clip", "sum"):
+        if name in ("any", "clip", "sum", "take"):
             return partial(on_device(getattr(np, name)), self)
         raise AttributeError(name)
 
@@ -91,6 +91,8 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __getitem__(self, index):
         index = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(x, DeviceArray | np.ndarray) for x in index):
+            return on_device(np.ndarray.__getitem__)(self, index)
         return self._view(self.memory[index if ... in index else (*index, ...)])
 
     def __setitem__(self, index, source):

@@ -25,7 +25,7 @@ from gpubatch.grids.positions import CurvilinearPositions, Positions, ProjectedP
 from gpubatch.grids.rectilinear import Rectilinear
 from gpubatch.grids.tiles import DEFAULT_KEPT_BYTES, Table
 from gpubatch.grids.unstructured import Unstructured
-from gpubatch.grids.weights import Overlaps, PointWeights, Weights
+from gpubatch.grids.weights import WITH_SHARES, Overlaps, PointWeights, Weights
 from gpubatch.operators.axis_table import AxisSpec, Rules
 from gpubatch.operators.cells import Cells
 from gpubatch.operators.contract import Operator
@@ -190,8 +190,8 @@ class Regridding:
         elif not self.target.has_cells:
             raise ValueError(f"{method} needs cells, and points have none. Use linear or nearest.")
         else:
-            found = overlaps = self._table(Overlaps, grid)
-            overlaps.adds |= method.adds
+            found = self._table(Overlaps, grid)
+            found.variant = WITH_SHARES if method.adds else found.variant
         return found
 
     def _given_weights(self, source: Grid, target: Grid) -> Weights:

@@ -1,6 +1,7 @@
 """The grid that a job asks for, and the coordinates that describe it in the output."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpubatch.arrays import Array, Region
+from gpubatch.arrays.regions import shape_of
 from gpubatch.arrays.views import Computed
 from gpubatch.cf import conventions, geography
 from gpubatch.cf.horizontal import mappings
@@ -26,6 +28,7 @@ from gpubatch.grids.unstructured import Healpix, Unstructured
 
 MAPPING, STATION = "crs", "station"
 _MOST_ALONG_A_SIDE = 10**7
+_MOST_PLACED = 2**18  # cells, which take 80 bytes each
 _ON_AN_EDGE = 1e-3  # of a cell, so that an edge in float32 adds no row
 _NORTH = {"standard_name": "latitude", "long_name": "latitude", "units": "degrees_north"}
 _EAST = {"standard_name": "longitude", "long_name": "longitude", "units": "degrees_east"}
@@ -139,8 +142,14 @@ def _projected(y: Array, x: Array, crs: Any, step: float) -> TargetGrid:
     grid = Rectilinear(rows, columns, wkt, "projected" if wkt else "")
     corner = " ".join(str(float(k)) for k in (x[0], step, 0, y[0], 0, -step))
     attrs = {key: list(k) if isinstance(k, tuple) else k for key, k in crs.to_cf().items()}
+    with warnings.catch_warnings(action="ignore"):  # that PROJ's strings say less than WKT does
+        attrs["proj_params"] = crs.to_proj4() or ""  # for CDO
     attrs |= {"spatial_ref": attrs["crs_wkt"], "GeoTransform": corner}
-    return TargetGrid(("y", "x"), grid, [*north, *east, _mapping(attrs)])
+    return TargetGrid(
+        ("y", "x"),
+        grid,
+        [*north, *east, *(_places(grid, ("y", "x")) if wkt else ()), _mapping(attrs)],
+    )
 
 
 def _healpix(level: int) -> TargetGrid:
@@ -148,25 +157,37 @@ def _healpix(level: int) -> TargetGrid:
     attrs = {"grid_mapping_name": "healpix", "refinement_level": level, "indexing_scheme": "nested"}
     attrs |= {"healpix_nside": 2**level, "healpix_order": "nest"}  # as ICON and CDO have them
 
-    def along(name: str, dtype: type, read: Any, attrs: dict[str, Any]) -> Variable:
-        return Variable(name, ("cell",), Computed(grid.shape, np.dtype(dtype), read), attrs)
-
-    variables = [
-        along(
-            "cell",
-            np.int64,
-            partial(cells_of, shape=grid.shape),
-            {"standard_name": "healpix_index"},
-        ),
-        along("lon", float, partial(_centres, grid, 0), _EAST),
-        along("lat", float, partial(_centres, grid, 1), _NORTH),
-    ]
-    return TargetGrid(("cell",), grid, [*variables, _mapping(attrs)])
+    cells = Computed(grid.shape, np.dtype(np.int64), partial(cells_of, shape=grid.shape))
+    index = Variable("cell", ("cell",), cells, {"standard_name": "healpix_index"})
+    return TargetGrid(("cell",), grid, [index, *_places(grid, ("cell",)), _mapping(attrs)])
 
 
-def _centres(grid: Grid, which: int, region: Region) -> Array:
-    east, north = to_degrees(grid.centres(cells_of(region, grid.shape)))
-    return (east % 360, north)[which]
+def _places(grid: Grid, dims: tuple[str, ...]) -> list[Variable]:
+    """Each cell's centre and corners, for tools that do not know the mapping, if they are few."""
+    found = []
+    for k, (name, attrs) in enumerate((("lon", _EAST), ("lat", _NORTH))):
+        centres, corners = (
+            Computed((*grid.shape, *more), np.dtype(float), partial(_angles, grid, k))
+            for more in ((), (4,))
+        )
+        found.append(Variable(name, dims, centres, {**attrs, "bounds": f"{name}_bnds"}))
+        found.append(Variable(f"{name}_bnds", (*dims, "vertices"), corners))
+    return found if grid.size <= _MOST_PLACED else []
+
+
+def _angles(grid: Grid, which: int, region: Region) -> Array:
+    cells = cells_of(region[: len(grid.shape)], grid.shape)
+    if len(region) == len(grid.shape):
+        points = grid.centres(cells)
+    else:
+        points = grid.polygons(cells)
+        points = points[:, :: points.shape[1] // 4]
+        turns = np.cross(points[:, 1] - points[:, 0], points[:, 2] - points[:, 1]) * points[:, 0]
+        points = np.where(turns.sum(-1)[:, None, None] < 0, points[:, ::-1], points)[:, region[-1]]
+    east, north = to_degrees(points)
+    return (east % 360 if isinstance(grid, Healpix) else east, north)[which].reshape(
+        shape_of(region)
+    )
 
 
 def _stations(table: Dataset) -> TargetGrid:

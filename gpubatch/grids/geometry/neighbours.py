@@ -10,6 +10,7 @@ import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.grids.geometry.vectors import (
+    Vector,
     compiled,
     dot,
     inlined,
@@ -24,6 +25,7 @@ from gpubatch.grids.geometry.vectors import (
 MOST_CORNERS = 32
 WIDEST_TRIANGLE = 3  # times the radius of the cell that holds the point; a wider one spans a gap
 _AT_A_NODE = 1e-4  # of a cell's radius
+_WELL_BEYOND, _WITHIN_A_CONE = 1.5, math.cos(math.radians(35))
 _BEYOND_A_CELL = 16  # an empty circle as wide as this many neighbours' is a gap in the grid
 
 
@@ -161,7 +163,7 @@ def voronoi_cells(centres: Array, neighbours: Array) -> tuple[Array, Array]:
         is_open[at] = is_flat or 2 * min(_reach(now, count), limit) > seen
         for k in range(size):
             mirrored = (-cuts[k, 0], -cuts[k, 1], cuts[k, 2])
-            if _faces_a_gap(now, count, mirrored, limit):
+            if _faces_a_gap(now, count, mirrored, cuts, limit):
                 now, then, count = then, now, _cut(now, count, mirrored, then)
         for k in range(min(count, MOST_CORNERS)):
             x, y = now[k * count // min(count, MOST_CORNERS)]
@@ -178,17 +180,23 @@ def _reach(corners: Array, count: int) -> float:
 
 
 @inlined
-def _faces_a_gap(corners: Array, count: int, cut: tuple[float, float, float], limit: float) -> bool:
-    """Whether some corner past the limit lies well beyond the cut."""
+def _faces_a_gap(corners: Array, count: int, cut: Vector, cuts: Array, limit: float) -> bool:
+    """Whether a corner well beyond the cut is past the limit, or has no neighbour its way."""
     for k in range(count):
         x, y = corners[k, 0], corners[k, 1]
-        if x * x + y * y > limit * limit and x * cut[0] + y * cut[1] > 2 * cut[2]:
-            return True
+        if x * cut[0] + y * cut[1] > _WELL_BEYOND * cut[2]:
+            is_empty, least = True, _WITHIN_A_CONE * math.sqrt(2 * (x * x + y * y))
+            for other in range(len(cuts)):
+                is_empty &= x * cuts[other, 0] + y * cuts[other, 1] < least * math.sqrt(
+                    cuts[other, 2]
+                )
+            if is_empty or x * x + y * y > limit * limit:
+                return True
     return False
 
 
 @compiled
-def _cut(corners: Array, count: int, cut: tuple[float, float, float], out: Array) -> int:
+def _cut(corners: Array, count: int, cut: Vector, out: Array) -> int:
     """Keeps the part of a convex polygon where x a + y b is at most c."""
     kept, x0, y0 = 0, corners[count - 1, 0], corners[count - 1, 1]
     before = cut[2] - x0 * cut[0] - y0 * cut[1]
