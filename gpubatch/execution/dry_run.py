@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -43,6 +43,14 @@ class _Watcher(Reader):
     def read(self, region: Region, out: Array) -> None:
         self.reads[self._values[0]].append(region)
 
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """What a worker reads only once is not a cost of each slab."""
+        reads, self.reads = self.reads, defaultdict(list)
+        made = super().once(key, make)
+        reads.update({x: [] for x in self.reads if x not in reads})
+        self.reads = reads
+        return made
+
     def view(self, region: Region) -> None:
         return None
 
@@ -57,7 +65,10 @@ class _Blind(Reader):
 
 
 def watch_reads(plan: Plan, slabs: Iterable[Region]) -> Reads:
-    """The regions that some slabs read of the variables of the plan's first field."""
+    """The regions that some slabs read of the variables of the plan's first field.
+
+    A variable that is read once and kept has none.
+    """
     watcher, operator = _Watcher(plan.field), plan.field.operator
     for slab in slabs:
         memory = watcher.context.host.take("out", (1, *shape_of(slab)), operator.dtype)

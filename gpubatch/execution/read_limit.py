@@ -119,7 +119,8 @@ class ReadLimiter:
 
     def _can_cache(self, nbytes: int, spare: float) -> bool:
         """Each worker reads all that it caches."""
-        return nbytes <= spare and (self._workers <= MOST_READS or not self._scratch_dir)
+        are_few = self._workers <= MOST_READS or self._workers * nbytes <= NEGLIGIBLE_BYTES
+        return nbytes <= spare and (are_few or not self._scratch_dir)
 
     def _staged(self, variable: Variable, regions: list[Region], folder: Path) -> StagedArray:
         itemsize, share = (
@@ -138,7 +139,8 @@ def _readings(plan: Plan) -> dict[Variable, Reading]:
     # Most jobs cut only their batch, and then the positions need not be read.
     widest = _scaled(plan, widest_reads(plan, slabs), scale)
     is_one_pass = plan.window >= plan.work.members(plan.slab) * plan.work.member_bytes
-    if is_one_pass and all(y.nbytes <= WORTH_CACHING * x.nbytes for x, y in widest.items()):
+    doubtful = (x for x in widest if x is plan.field.values or x.nbytes > NEGLIGIBLE_BYTES)
+    if is_one_pass and all(widest[x].nbytes <= WORTH_CACHING * x.nbytes for x in doubtful):
         return widest
     if plan.work.device_memory(plan.slab, 0) - plan.work.output_bytes(plan.slab) > _FEW_POSITIONS:
         slabs, scale = sample_slabs(plan, _SAMPLED_SLABS // 3)
@@ -148,7 +150,7 @@ def _readings(plan: Plan) -> dict[Variable, Reading]:
 def _scaled(plan: Plan, reads: Reads, scale: float) -> dict[Variable, Reading]:
     reads = {**reads, **{x.values: reads.get(plan.field.values, []) for x in plan.fields}}
     return {
-        x: Reading(parts, scale * decoded_size(parts, x.edges) * x.data.dtype.itemsize)
+        x: Reading(parts, scale * decoded_size(parts, x.edges) * x.data.dtype.itemsize or x.nbytes)
         for x, parts in reads.items()
         if not x.is_in_memory and x.shape
     }

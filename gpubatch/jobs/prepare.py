@@ -54,7 +54,8 @@ class Prepared:
         group, names = lay_out(job, contents, {}), [field.name for field in contents.fields]
         read = [x for field in contents.fields for x in field.variables]
         read += [*contents.copied, *(x for axis in contents.axes for x in axis.uses)]
-        inputs = sources.take_fingerprints({x.name for x in read}, guarded_locations(job))
+        renamed = {x.subject for x in contents.conclusions if x.rule == "renamed"}
+        inputs = sources.take_fingerprints({x.name for x in read} | renamed, guarded_locations(job))
         self.state = InputState(contents, sources.stamp, inputs)
         settings = settings_of(job)
         if any(len(field.steps) > 1 for field in contents.fields):

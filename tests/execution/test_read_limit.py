@@ -105,16 +105,26 @@ def test_crossed_chunks(tmp_path, rng, monkeypatch, case, memory, threads, remed
     assert sorted(x.name for x in tmp_path.iterdir()) == ["in.zarr", "out.zarr"]
 
 
+def test_positions_that_every_slab_shares_are_read_once_as_they_are(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(read_limit, "NEGLIGIBLE_BYTES", 0)
+    monkeypatch.setattr(blocks, "MIN_SLAB_BYTES", 0)
+    data = xr.Dataset({"v": (("t", "x"), rng.random((20, 9))), "at": ("p", 8 * rng.random(50))})
+    path = save(data, tmp_path / "in.zarr", {"t": 1})
+    job = load_job(job_for(tmp_path, path, {"x": {"to": "at"}}, output={"chunks": {"t": 1}}))
+    reads = describe_plan(job, expected_resources(job))["reads"]
+    assert (reads["cached"], reads["staged"]) == ([], [])
+    assert reads["bytes"] == data.v.nbytes + 2 * data["at"].nbytes  # it is also copied
+
+
 def test_slabs_grow_to_what_they_read_before_anything_is_staged(tmp_path, rng, monkeypatch):
     monkeypatch.setattr(read_limit, "NEGLIGIBLE_BYTES", 0)
     monkeypatch.setattr(blocks, "MIN_SLAB_BYTES", 0)
-    path = save(xr.Dataset({"v": ("x", rng.random(4096))}), tmp_path / "in.zarr", {"x": 8})
-    # Each run of 512 positions sweeps the whole input.
-    axes = {"x": {"to": (np.arange(8192) * 8.5 % 4095).tolist()}}
-    cluster = {"workers": 4, "threads": 1}
-    job = load_job(job_for(tmp_path, path, axes, output={"chunks": {"x": 512}}, cluster=cluster))
-    resources = expected_resources(job)
-    plan = describe_plan(job, resources)
-    assert plan["reads"]["staged"] == ["v"]  # four slabs are four reads
-    plan = describe_plan(job, resources._replace(workers=1, memory=2_200_000))
-    assert (plan["reads"]["staged"], plan["reads"]["bytes"] <= 3 * 8 * 4096) == ([], True)
+    data = xr.Dataset({"v": (("t", "x"), rng.random((8, 512)))})
+    path = save(data, tmp_path / "in.zarr", {"t": 1, "x": 8})
+    axes = {"x": {"to": (np.arange(1024) * 8.25 % 511).tolist()}}  # each 64 sweep the whole axis
+    keys = {"output": {"chunks": {"t": 1, "x": 64}}, "cluster": {"workers": 4, "threads": 1}}
+    plan = describe_plan(
+        job := load_job(job_for(tmp_path, path, axes, **keys)), expected_resources(job)
+    )
+    assert plan["variables"]["v"]["slab"] == [1, 512]
+    assert (plan["reads"]["staged"], plan["reads"]["bytes"]) == ([], 2 * data.v.nbytes)

@@ -208,6 +208,23 @@ def test_a_selection_that_moves_within_an_unchanged_chunk_is_seen(tmp_path, rng)
 
 
 @slow
+def test_steps_in_one_pass_follow_their_values_and_their_columns(tmp_path, rng):
+    dims, shape = ("t", "z", "y"), (4, 3, 12)
+    data = xr.Dataset(
+        {"v": (dims, rng.random(shape)), "h": (dims, 1 + rng.random(shape).cumsum(1))}
+    )
+    path = save(data, tmp_path / "in.zarr", {"t": 1, "y": 2})
+    axes = {"z": {"from": "h", "to": [2.0], "off_grid": "clamp"}, "y": {"to": [0.5, 10.5]}}
+    job = job_for(tmp_path, path, axes, output={"chunks": {"t": 1, "y": 1}})
+    assert updated(job) == 8
+    group = zarr.open_group(path)
+    group["v"][1, :, 0] = 5
+    group["h"][2, :, 11] = [1, 1.5, 9]
+    group["v"][3, :, 5] = 5  # which no position is near
+    assert updated(job) == 2
+
+
+@slow
 def test_the_command_says_what_it_computed(tmp_path):
     path = save(climate(4), tmp_path / "in.zarr", {"time": 1})
     gpubatch.run(job := job_for(tmp_path, path, output={"chunks": {"time": 1}}))

@@ -1,5 +1,6 @@
 """Zarr groups and lone arrays, v2 and v3."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -28,7 +29,8 @@ def open_zarr(location: Location, group: list[str]) -> dict[str, Dataset]:
 
 def _refuse_broken_links(group: Files) -> None:
     """Zarr would pass over an array whose folder or metadata is lost."""
-    for name in (x for x in group.children() if not x.startswith(".")):
+    # A lone array's chunks may be millions, and are checked as they are read.
+    for name in (x for x in group.children() if not re.fullmatch(r"\..*|[\d.]+", x)):
         for document in ("zarr.json", ".zarray", ".zattrs"):
             group.refuse_broken_link(f"{name}/{document}")
 
