@@ -102,7 +102,7 @@ def leaves_gaps(field: Field) -> bool:
 
 def check_fills(field: Field) -> None:
     """Refuses a number for `off_grid` that the output's type cannot store."""
-    stored, fills = field.encoding, [x.rules.off_grid for step in field.steps for x in step.axes]
+    stored, fills = field.encoding, field.off_grids
     if stored == field.operator.encoding:
         return  # the operator has checked
     for fill in (x.real for x in fills if not isinstance(x, str) and is_numeric(x)):
