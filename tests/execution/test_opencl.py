@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import urllib.request
 from contextlib import ExitStack
 
 import numpy as np
@@ -78,6 +79,9 @@ def test_a_running_cluster_s_workers_take_a_device_each(job, checked, tmp_path):
         cluster = stack.enter_context(LocalCluster(n_workers=2, threads_per_worker=4, **options))
         summary = gpubatch.run(job(address=cluster.scheduler_address, tls=tls))
         assert list(cluster.scheduler.worker_plugins) == ["shuffle"]
+        with urllib.request.urlopen(cluster.dashboard_link.replace("status", "gpubatch")) as tab:
+            page = tab.read().decode().lower()
+    assert all(words in page for words in ("opencl:1", "host to device", "device to host"))
     assert sorted(checked(summary).values()) == ["opencl:0", "opencl:1"]
 
 
