@@ -146,4 +146,4 @@ class Healpix(Unstructured):
         pixels = cells if self._pixels is None else self._pixels[cells]
         find = nest2vec_uv if self._nested else ring2vec_uv
         points = np.stack(find(self._nside, *np.broadcast_arrays(pixels, u, v)), -1)
-        return np.nan_to_num(points, copy=False)  # it gives no x or y for a pole
+        return np.asarray(np.nan_to_num(points, copy=False))  # it gives no x or y for a pole

@@ -1,6 +1,5 @@
 """Where a job keeps the weights and positions of its `grid`, so that a resume finds them."""
 
-import hashlib
 import json
 import re
 from contextlib import suppress
@@ -15,7 +14,7 @@ from gpubatch.cluster.hardware import Resources
 from gpubatch.io.location import Location
 from gpubatch.io.objects import UNFINISHED, objects_at
 from gpubatch.io.outputs.destination import local_base_path
-from gpubatch.io.outputs.identity import ARITHMETIC, Identity
+from gpubatch.io.outputs.identity import ARITHMETIC
 
 if TYPE_CHECKING:
     from gpubatch.grids.tiles import Table

@@ -142,11 +142,10 @@ class Gathered(Forwarded):
         after = held.shape[1 + self._start + len(self._dims) :]
         return held.reshape((*held.shape[: 1 + self._start], -1, *after))
 
-    def _picked(self, held: Array, cells: Array) -> Array:
+    def _picked(self, held: Array, cells: Array) -> Any:
         held, axis = held.transpose((0, *(1 + dim for dim in self._order))), 1 + self._start
         if held.flags.c_contiguous:
             return self._flat(held).take(self.beside_values(cells), axis)
         subscripts = np.unravel_index(cells, held.shape[axis : axis + len(self._dims)])
         index: Any = (*[slice(None)] * axis, *map(self.beside_values, subscripts))
-        found: Array = held[index]
-        return found
+        return held[index]

@@ -106,7 +106,9 @@ def test_cdo_reads_the_output_s_grid_and_agrees(source, target, rng, run_grid, t
     ours.drop_encoding().to_netcdf(tmp_path / "ours.nc")
     cdo(f"remapcon,{tmp_path / 'ours.nc'}", "-selname,f", tmp_path / "in.nc", tmp_path / "cdo.nc")
     if target == "healpix":  # whose edges CDO takes for great circles
-        ours = gpubatch.interp(data, grid=ours.drop_vars("crs"), method="conservative", missing="skip")
+        ours = gpubatch.interp(
+            data, grid=ours.drop_vars("crs"), method="conservative", missing="skip"
+        )
     difference = abs(opened(tmp_path / "cdo.nc").f.values - ours.f.values) / float(data.f.std())
     assert np.isfinite(difference).sum() > 0.99 * ours.f.count()
     assert np.nanquantile(difference, 0.99) < 1e-4

@@ -1,0 +1,179 @@
+"""Regridding as whole processes, weights included, against CDO and GDAL."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import yaml
+import zarr
+
+from gpubatch.arrays import Array
+from gpubatch.timing.wording import duration
+
+from . import grid_inputs
+from .racing import once, race
+from .settings import Settings
+from .stores import kept, remove, scratch
+from .tables import Row, met_or_missed, ratio, verdict
+
+_TITLE = "Between grids: whole processes"
+_PRESSURES = [100.0 * x for x in (925, 850, 700, 600, 500, 400, 300, 250, 200, 150, 100, 70, 50)]
+_SCENE_STEP = 0.0003  # degrees, which gives about as many pixels
+_NEAR = 0.05  # half the noise; GDAL's positions are only within an eighth of a pixel
+
+
+def rows(settings: Settings) -> Iterator[Row]:
+    fields, tiny = 4 if settings.tiny else 480, settings.tiny
+    ocean = partial(grid_inputs.ocean, fields, 60 if tiny else 1000)
+    mesh = partial(grid_inputs.triangles, fields, 3 if tiny else 8)
+    races: dict[str, Callable[..., Row]] = {
+        "curvilinear, linear": partial(_with_cdo, ocean, 0.25, "linear", 2),
+        "curvilinear, conservative": partial(_with_cdo, ocean, 0.25, "conservative", 3),
+        "triangles, conservative": partial(_with_cdo, mesh, 0.5, "conservative", 2),
+        "UTM scenes, linear": partial(
+            _with_gdal, partial(grid_inputs.scenes, *((2, 200) if tiny else (48, 4000)))
+        ),
+        "levels and a grid": partial(
+            _with_two_jobs, partial(grid_inputs.model_levels, *((2, 40) if tiny else (60, 500)))
+        ),
+    }
+    for name, run in races.items():
+        if settings.wants(name):
+            with scratch(settings.folder) as folder:
+                yield run(name, settings, folder)
+
+
+def _stored(build: Any, suffix: str, settings: Settings) -> Path:
+    path = settings.folder / "-".join(map(str, (build.func.__name__, *build.args)))
+    return kept(path.with_suffix(suffix), lambda x: grid_inputs.write(build(), x))
+
+
+def _process(*words: Any) -> Callable[[], Any]:
+    return partial(subprocess.run, [*map(str, words)], check=True, capture_output=True)
+
+
+def _job(source: Path, target: Path, **keys: Any) -> Callable[[], Any]:
+    job = {
+        "input": {"path": str(source)},
+        "output": {"path": str(target)},
+        "cluster": {"device": "cpu"},
+    }
+    (file := target.with_suffix(".yaml")).write_text(yaml.safe_dump(job | keys))
+    return _process(sys.executable, "-m", "gpubatch", "run", file)
+
+
+def _race(
+    sides: dict[str, Callable[[], Any]], settings: Settings, folder: Path
+) -> dict[str, float]:
+    def clear() -> None:
+        for path in folder.glob("out*.zarr"):
+            remove(path)
+
+        (folder / "out.nc").unlink(missing_ok=True)
+
+    return race({name: once(side, clear) for name, side in sides.items()}, settings.rounds)
+
+
+def _last(path: Path) -> Array:
+    if path.suffix == ".zarr":
+        return np.asarray(zarr.open_array(path / "values", mode="r")[-1])
+    with xr.open_dataset(path) as data:
+        return data["values"][-1].values
+
+
+def _row(
+    name: str, peer: str, times: tuple[float, float], wanted: float, ours: Array, theirs: Array
+) -> Row:
+    is_close = abs(ours - theirs) < _NEAR
+    agrees = bool(is_close.sum() > 0.98 * max(np.isfinite(x).sum() for x in (ours, theirs)))
+    cells = {"Job": name, "gpubatch": duration(times[0]), "Peer": f"{peer}: {duration(times[1])}"}
+    cells |= {
+        "Speed": ratio(times[1], times[0]),
+        "Target": f"{wanted:.3g}x, {met_or_missed(times[1] >= wanted * times[0])}",
+    }
+    return Row(_TITLE, cells | {"Results": verdict([] if agrees else [peer])}, agrees)
+
+
+def _with_cdo(
+    build: Any, step: float, method: str, wanted: float, name: str, settings: Settings, folder: Path
+) -> Row:
+    """Both read the same NetCDF file."""
+    source, step = _stored(build, ".nc", settings), 5 if settings.tiny else step
+    ours = _job(source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method)
+    sizes = {
+        "gridtype": "lonlat",
+        "xsize": round(360 / step),
+        "ysize": round(180 / step),
+        "xinc": step,
+        "yinc": step,
+    }
+    sizes |= {"xfirst": step / 2, "yfirst": step / 2 - 90}
+    (grid := folder / "grid.txt").write_text("".join(f"{k} = {x}\n" for k, x in sizes.items()))
+    operator = "remapbil" if method == "linear" else "remapcon"
+    theirs = _process(
+        "cdo",
+        "-s",
+        "-P",
+        len(os.sched_getaffinity(0)),
+        f"{operator},{grid}",
+        source,
+        folder / "out.nc",
+    )
+    ours()  # untimed: it compiles
+    result = _last(folder / "out.zarr")
+    best = _race({"ours": ours, "theirs": theirs}, settings, folder)
+    return _row(
+        name,
+        f"CDO {operator}",
+        (best["ours"], best["theirs"]),
+        wanted,
+        result,
+        _last(folder / "out.nc"),
+    )
+
+
+def _with_gdal(build: Any, name: str, settings: Settings, folder: Path) -> Row:
+    source = _stored(build, ".zarr", settings)
+    (ours := _job(source, folder / "out.zarr", grid={"to": {"resolution": _SCENE_STEP}}))()
+    result, group = _last(folder / "out.zarr"), zarr.open_group(folder / "out.zarr", mode="r")
+    grid = ",".join(
+        map(str, (group["lon_bnds"][0, 0], group["lat_bnds"][-1, 1], _SCENE_STEP, *result.shape))
+    )
+    theirs = _process(
+        sys.executable, "-m", f"{__package__}.gdal_warp", source, folder / "out2.zarr", grid
+    )
+    best = _race({"ours": ours, "theirs": theirs}, settings, folder)
+    return _row(
+        name,
+        "GDAL under Dask",
+        (best["ours"], best["theirs"]),
+        2,
+        result,
+        _last(folder / "out2.zarr"),
+    )
+
+
+def _with_two_jobs(build: Any, name: str, settings: Settings, folder: Path) -> Row:
+    source, between = _stored(build, ".zarr", settings), folder / "out1.zarr"
+    axes, grid = (
+        {"lev": {"from": "lev", "to": _PRESSURES}},
+        {"to": {"resolution": 5 if settings.tiny else 0.5}},
+    )
+    (ours := _job(source, folder / "out.zarr", axes=axes, grid=grid))()
+    result = _last(folder / "out.zarr")
+    first, second = _job(source, between, axes=axes), _job(between, folder / "out2.zarr", grid=grid)
+    best = _race({"ours": ours, "theirs": lambda: (first(), second())}, settings, folder)
+    return _row(
+        name,
+        "two jobs",
+        (best["ours"], best["theirs"]),
+        1 / 0.7,
+        result,
+        _last(folder / "out2.zarr"),
+    )
