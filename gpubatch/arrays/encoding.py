@@ -40,7 +40,8 @@ class Encoding(NamedTuple):
 
     def beyond_limits(self, raw: Array) -> Array:
         assert self.limits
-        return np.asarray((raw < self.limits[0]) | (raw > self.limits[1]))
+        beyond: Array = (raw < self.limits[0]) | (raw > self.limits[1])
+        return beyond
 
     def apply_limits(self, raw: Array) -> bool:
         """Mark the stored values that are beyond them, and say if any was not marked already."""

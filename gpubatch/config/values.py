@@ -128,9 +128,13 @@ def _byte_count(value: object) -> int:
     from dask.utils import parse_bytes
 
     try:
-        if isinstance(value, str) and value[-1:].isalpha() and (count := parse_bytes(value)) > 0:
-            return count
-    except ValueError:
+        if (
+            isinstance(value, str)
+            and value[-1:].isalpha()
+            and 0 < (n := parse_bytes(value)) < 2**63
+        ):
+            return n
+    except (ValueError, OverflowError):
         pass
     raise ValueError(f"{brief(value)} is not a size with a unit, such as 2GiB")
 

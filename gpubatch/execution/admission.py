@@ -18,8 +18,8 @@ class Needs(NamedTuple):
 
 def device_of(requested: str, dask_worker: Any) -> str:
     """`auto` is the GPU on a worker that dask-cuda started."""
-    if requested == "cpu":
-        return "cpu"
+    if requested in ("cpu", "opencl"):
+        return requested
     origins = (type(plugin).__module__ for plugin in dask_worker.plugins.values())
     return "cuda" if any(origin.startswith("dask_cuda") for origin in origins) else "cpu"
 
@@ -36,9 +36,9 @@ def why_unfit(requested: str, needs: Needs, dask_worker: Any) -> str | None:
     for path in needs.written:
         if not os.access(path, os.W_OK):
             return f"it may not write in {path}; run workers as the same user as the job"
-    if device_of(requested, dask_worker) == "cuda":
+    if (device := device_of(requested, dask_worker)) != "cpu":
         try:
-            self_test(open_backend("cuda"))
+            self_test(open_backend(device))
         except Exception as error:
             return f"its GPU failed a test kernel ({type(error).__name__}: {error})"
     elif requested == "cuda":

@@ -42,12 +42,9 @@ def result_array(plan: Plan, evaluate: Callable[[Region], Array] | None = None) 
     )
 
 
-def evaluate_on_cpu(
-    fields: Sequence[Field], window: float, region: Region, threads: int | None = None
-) -> Array:
+def evaluate_on_cpu(fields: Sequence[Field], window: float, region: Region) -> Array:
     """A region, in memory of its own."""
     if 0 in fields[0].shape:
         return np.empty((len(fields), *shape_of(region)), fields[0].encoding.stored)
     context = open_backend("cpu").new_context()
-    context.threads = threads
     return SlabEvaluator(fields, window).evaluate(region, context).values

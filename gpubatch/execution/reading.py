@@ -115,7 +115,7 @@ class Reader:
         with naming_failures("read", variable.name, region), timing:
             for _, piece in pieces(region, tuple(reversed(groups))):
                 if isinstance(data, Source):
-                    data.read_into(piece, out[within(piece, region)], self.context.host.take)
+                    data.read_into(piece, out[within(piece, region)], self.context.scratch.take)
                 else:
                     out[within(piece, region)] = data[piece]
 

@@ -52,6 +52,9 @@ class JobPlugin(WorkerPlugin):
         if problem := admission.why_unfit(self._device, self._needs, worker):
             return problem
         backend = open_backend(admission.device_of(self._device, worker))
+        operators = (x.plan.field.operator for x in self._assignments)
+        if not backend.has_float64 and any(x.needs_float64 for x in operators):
+            return backend.lack_of_float64
         self.writer = BlockWriter(self._assignments, self._tables, self._staged, backend)
         return None
 

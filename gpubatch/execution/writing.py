@@ -78,8 +78,7 @@ class BlockWriter:
                 table.release_grids()
         if mine.number != number:  # one plan's buffers are not in another's budget
             mine.number = number
-            mine.context.host.clear()
-            mine.context.device.clear()
+            mine.context.clear()
         (watch := mine.context.watch).collect()  # left by a block that failed
         with self._lock:
             if (current := self._current) is None or current[0] != number:
