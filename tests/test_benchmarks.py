@@ -1,5 +1,7 @@
 """The scoreboard runs, and its rivals agree. Times are never judged."""
 
+import shutil
+
 import pytest
 import zarr
 
@@ -7,7 +9,7 @@ import gpubatch
 from benchmarks.scoreboard.__main__ import PARTS, main
 from benchmarks.scoreboard.stores import codec
 from benchmarks.scoreboard.workloads import regrid
-from tests.helpers import ROOT
+from tests.helpers import ROOT, skip_without_tool
 
 pytestmark = pytest.mark.slow
 
@@ -17,6 +19,8 @@ JOBS = ["jobs --only=^(?!levels)", "jobs --only=levels --no-usual"]
 
 @pytest.mark.parametrize("part", [*JOBS, *(x for x in PARTS["cpu"] if x != "jobs")])
 def test_every_part_runs_and_agrees(part, tmp_path, capsys, monkeypatch):
+    if part == "grids" and not shutil.which("cdo"):
+        skip_without_tool("CDO is not installed")
     monkeypatch.chdir(ROOT)
     status = main([*part.split(), "--tiny", "--rounds=1", f"--folder={tmp_path}"])
     printed = capsys.readouterr().out

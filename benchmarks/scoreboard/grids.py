@@ -90,8 +90,9 @@ def _last(path: Path) -> Array:
 def _row(
     name: str, peer: str, times: tuple[float, float], wanted: float, ours: Array, theirs: Array
 ) -> Row:
-    is_close = abs(ours - theirs) < _NEAR
-    agrees = bool(is_close.sum() > 0.98 * max(np.isfinite(x).sum() for x in (ours, theirs)))
+    # remapbil also fills the land that the source has no cells for.
+    is_close, counts = abs(ours - theirs) < _NEAR, [np.isfinite(x).sum() for x in (ours, theirs)]
+    agrees = bool(is_close.sum() > max(0.98 * counts[0], 0.85 * counts[1]))
     cells = {"Job": name, "gpubatch": duration(times[0]), "Peer": f"{peer}: {duration(times[1])}"}
     cells |= {
         "Speed": ratio(times[1], times[0]),

@@ -32,9 +32,9 @@ def regular_edges(shape: Shape, chunks: Sequence[int]) -> Edges:
     )
 
 
-def contiguous_chunks(shape: Shape, itemsize: int) -> Shape:
+def contiguous_chunks(shape: Shape, itemsize: int, nbytes: int = _CONTIGUOUS_BYTES) -> Shape:
     """Contiguous pieces of a C-order array that has no chunks of its own."""
-    chunks, room = [], max(1, _CONTIGUOUS_BYTES // itemsize)
+    chunks, room = [], max(1, nbytes // itemsize)
     for size in reversed(shape):
         chunks.append(max(1, min(size, room)))
         room = room // size if 0 < size <= room else 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -145,3 +145,10 @@ class Computed(Source):
 
     def __getitem__(self, region: Region) -> Array:
         return self._read(region)
+
+
+class Outline(NamedTuple):
+    """Stands for an array that is never read. A broadcast one would be pickled at its full size."""
+
+    shape: Shape
+    dtype: DType

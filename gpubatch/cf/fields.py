@@ -11,6 +11,7 @@ import numpy as np
 from gpubatch.arrays import Array, Shape
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import Arrangement, Geometry
+from gpubatch.arrays.views import Outline
 from gpubatch.cf import cell_methods, conventions, times
 from gpubatch.cf.alignment import check_same_labels
 from gpubatch.cf.axes import ResolvedAxis
@@ -36,6 +37,7 @@ class Positions:
     variables: tuple[Variable, ...]
     dims: tuple[str, ...]  # that they are lined up with
     combine: Callable[[list[Array]], Array] | None = None
+    is_elementwise: bool = True  # `combine`, so that it may take a piece at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +112,7 @@ class GridStep(NamedTuple):
 
 def outline_of(field: Field) -> Variable:
     """Its output as the next step sees it, with no data."""
-    data = np.broadcast_to(np.zeros((), field.operator.dtype), field.shape)
-    return Variable(field.name, field.dims, data, field.attrs)
+    return Variable(field.name, field.dims, Outline(field.shape, field.operator.dtype), field.attrs)
 
 
 def resolve_field(
@@ -215,7 +216,12 @@ def _resolve_step(
                     f"{values.sizes}"
                 )
         positions.append(
-            Positions(tuple(columns.variables), values.dims, columns.combiner(1 + geometry.axes[0]))
+            Positions(
+                tuple(columns.variables),
+                values.dims,
+                columns.combiner(1 + geometry.axes[0]),
+                not columns.bounds,
+            )
         )
     try:
         # Like variables share an operator, whose tables take most of a small call's time.

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ def _combine(formula: str | None, dtype: DType, arrays: dict[str, Array]) -> Arr
     if formula is None:
         return arrays["nodes"]
     with np.errstate(all="ignore"):
-        nodes: Array = _form(formula, set(arrays))(**arrays)
+        nodes: Array = _form(formula, frozenset(arrays))(**arrays)
     return nodes
 
 
@@ -106,7 +106,7 @@ def stored_columns(variable: Variable) -> Columns:
 
 def columns_by(formula: str, given: Mapping[str, Variable], *others: Variable) -> Columns:
     """As CF says, an omitted term is zero. `others` are read to find the terms."""
-    names = list(inspect.signature(_form(formula, set(given))).parameters)
+    names = list(inspect.signature(_form(formula, frozenset(given))).parameters)
     terms = {x: given.get(x) or constant(x, 0) for x in names}
     measured = [x for x in (*_TERMS_WITH_UNITS, *["a"] * ("orog" in terms)) if x in terms]
     measured = [x for x in measured if units.stated(terms[x].attrs)]
@@ -129,7 +129,8 @@ def constant(name: str, number: float) -> Variable:
         )
 
 
-def _form(name: str, terms: set[str]) -> Callable[..., Any]:
+@cache
+def _form(name: str, terms: frozenset[str]) -> Callable[..., Any]:
     if name not in FORMULAS:
         raise ValueError(f"'{name}' is not a known formula for levels. {suggest(name, FORMULAS)}")
     forms = {form: set(inspect.signature(form).parameters) for form in FORMULAS[name]}

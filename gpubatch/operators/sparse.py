@@ -12,6 +12,7 @@ from gpubatch.arrays import Array, Region, Shape
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import Arrangement, Geometry
 from gpubatch.arrays.regions import shape_of, shifted, whole
+from gpubatch.backends.cpu.schedule import MOST_LANE_BYTES
 from gpubatch.formulas import slots
 from gpubatch.formulas.spec import Method, Treatment
 from gpubatch.operators import axis_table
@@ -80,6 +81,9 @@ class SparseOperator(Operator):
             for size, dim in zip(self.shape, self.sources, strict=True)
         ]
         needed = min(cells, math.ceil(density * math.prod(placement.target)))
+        lanes = min(2 * _MEMBERS_TOGETHER * itemsize * needed, MOST_LANE_BYTES) / math.prod(
+            placement.target
+        )
         return Workload(
             shape=self.shape,
             itemsize=itemsize,
@@ -89,7 +93,9 @@ class SparseOperator(Operator):
             member_bytes=itemsize * cells,
             expected_bytes=itemsize * needed,
             stencil_bytes=itemsize * min(cells, math.ceil(density)),
-            extras=(Extra(new, math.ceil(_BYTES_FOR_A_ROW + _BYTES_FOR_AN_ENTRY * density)),),
+            extras=(
+                Extra(new, math.ceil(_BYTES_FOR_A_ROW + _BYTES_FOR_AN_ENTRY * density + lanes)),
+            ),
             together=_MEMBERS_TOGETHER,
         )
 

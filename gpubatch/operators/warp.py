@@ -17,6 +17,8 @@ from gpubatch.planning.workload import Workload
 # For an axis of the source, fills an array with the positions of a region of the target.
 PositionReader: TypeAlias = Callable[[int, Region, Array], None]
 
+_MEMBERS_TOGETHER = 4  # that repay locating each position
+
 
 class Warp(Operator):
     """It has its own positions, so it takes none. `inner` works on the unfolded source."""
@@ -34,16 +36,21 @@ class Warp(Operator):
     def workload(self, chunks: Shape) -> Workload:
         sizes = dict(zip(self.placement.dims, self.unfolding.shape, strict=True))
         pairs = enumerate(zip(chunks, self.placement.values, strict=True))
-        return self.inner.workload(
+        work = self.inner.workload(
             tuple(sizes.get(k, n) if n >= size else n for k, (n, size) in pairs)
         )
+        return work._replace(together=_MEMBERS_TOGETHER)
 
     def needs(self, region: Region, inputs: Inputs) -> Iterator[tuple[int, Region]]:
         flat = _Unfolded(self, inputs)
         for number, part in self.inner.needs(region, flat):
             if number == VALUES:
                 box = flat.box_of(part)
-                boxes = [self.unfolding.core(box)[0], *(x.box for x in self.unfolding.copies(box))]
+                core = self.unfolding.core(box)[0]
+                boxes = [
+                    core,
+                    *(x.box for x in self.unfolding.copies(box) if not _holds(core, x.box)),
+                ]
                 yield from ((VALUES, flat.with_box(part, x)) for x in boxes if all(shape_of(x)))
 
     def apply(self, region: Region, inputs: Inputs, target: Target, limit: float) -> Result:
@@ -84,9 +91,7 @@ class _Unfolded(Forwarded):
             everything = [slice(None)] * len(region)
             self.inputs.read(self.with_box(region, core), out[:, *self.with_box(everything, local)])
         for part, source, cells in self._copies(box):
-            if all(
-                x.start <= y.start and y.stop <= x.stop for x, y in zip(core, source, strict=True)
-            ):
+            if _holds(core, source):
                 held = self._grid_last(out)[..., *local][..., *within(source, core)[:-1]]
             else:
                 shape = (len(out), *shape_of(stored := self.with_box(region, source)))
@@ -104,6 +109,10 @@ class _Unfolded(Forwarded):
     def _grid_last(self, array: Array) -> Any:
         grid = [1 + dim for dim in self._dims]
         return array.transpose((*(k for k in range(array.ndim) if k not in grid), *grid))
+
+
+def _holds(outer: Region, inner: Region) -> bool:
+    return all(x.start <= y.start and y.stop <= x.stop for x, y in zip(outer, inner, strict=True))
 
 
 def read_lines(lines: Sequence[Array], axis: int, region: Region, out: Array) -> None:

@@ -43,7 +43,13 @@ class CpuKernel(Kernel):
 
     def launch(self, call: Call, threads: int | None = None) -> None:
         if (threads := threads_for(call.out.size, threads)) > 1:
-            share_out(self._run, call, self.program.geometry, threads)
+            share_out(
+                self._run,
+                call,
+                self.program.geometry,
+                threads,
+                is_sparse=bool(self.program.spec.blend.sparse),
+            )
         else:
             self._run(call)
 

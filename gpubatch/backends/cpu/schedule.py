@@ -11,6 +11,7 @@ import numpy as np
 from gpubatch.arrays import Array
 from gpubatch.backends.cpu.loops import (
     column_tiles,
+    lanes,
     memory,
     paths,
     sparse_rows,
@@ -41,6 +42,8 @@ _STREAMED_RUN = 256
 _TILES_AT_ONCE = 16  # their stencils and their values stay in the second-level cache
 _MOST_TILED_LEVELS = 256  # beyond that, counting nodes could lose to a binary search
 _LEAST_GATHERED = 32768  # bytes; a regrid gathers from its blended row too
+_FEWEST_IN_LANES = 3  # members
+MOST_LANE_BYTES = 2**27  # of scratch memory, which a thread keeps
 _MOST_SKIPPED = 8  # a regrid blends whole rows, which is a waste if it keeps few of their values
 
 
@@ -214,11 +217,18 @@ def _sum_schedule(operands: Operands, blend: Blend) -> Schedule:
 def _sparse_schedule(operands: Operands, blend: Blend) -> Schedule:
     loops = loops_of(operands)
     line, batch = (_longest_inner([x for x in loops if x.shared == y], 1) for y in (False, True))
-    # Unless the batch is innermost, a short run's weights stay in the cache for all its members.
-    is_inner = abs(batch.values) < abs(operands.axis_strides()[0])
-    length, members = min(line.size, _SHARED_RUN), batch.size if is_inner else sparse_rows.TOGETHER
-    others = [_row(loop) for loop in loops if loop is not line and loop is not batch]
-    table = _table([*others, _row(line, length, memory.RUN), _row(batch, members, memory.STRIP)])
+    cells, length = operands.values.shape[operands.geometry.axes[0]], min(line.size, _SHARED_RUN)
+    assert blend.sparse
+    is_sum = not (blend.turn or blend.sparse.copies_bits or blend.parts > 1)
+    nbytes = cells * sparse_rows.lane_bytes(blend)
+    in_lanes = is_sum and batch.size >= _FEWEST_IN_LANES and nbytes <= MOST_LANE_BYTES
+    members = lanes.LANES if in_lanes else batch.size
+    others = sorted(
+        (x for x in loops if x is not line and x is not batch), key=lambda x: not x.shared
+    )
+    rows = [*map(_row, others), _row(line, length, memory.RUN)]
+    rows.insert(sum(x.shared for x in others), _row(batch, members, memory.STRIP))
+    table = _table(rows)
     fields = {
         "lines": math.prod(table[0].tolist()),
         "mapper": compile_stage(tiles.build_mapper, table.shape[1]).address,
@@ -227,14 +237,16 @@ def _sparse_schedule(operands: Operands, blend: Blend) -> Schedule:
         "line_piece": length,
         "line_rows": line.positions[0] // np.dtype(np.int64).itemsize,
         "line_out_bytes": line.out,
+        "room": cells,
         "members": batch.size,
         "member_piece": members,
         "member_out_bytes": batch.out,
         "line_words": batch.values // bytes_of(blend.source_word),
         "axis_bytes": operands.axis_strides(),
     }
-    stage = compile_stage(sparse_rows.build_sparse_lines, blend)
-    return _schedule(stage.ctypes, memory.SUMS, fields, memory.STAGING)
+    build = sparse_rows.build_lane_lines if in_lanes else sparse_rows.build_sparse_lines
+    nbytes = memory.STAGING + nbytes * in_lanes
+    return _schedule(compile_stage(build, blend).ctypes, memory.SUMS, fields, nbytes)
 
 
 def _schedule(walk: Any, kind: np.dtype[np.void], fields: dict[str, Any], nbytes: int) -> Schedule:

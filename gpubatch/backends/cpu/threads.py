@@ -31,9 +31,16 @@ def threads_for(outputs: int, most: int | None = None) -> int:
     return min(most or usable_threads(), _MOST_THREADS, outputs // _FEWEST_OUTPUTS)
 
 
-def share_out(run: Callable[[Call], None], call: Call, geometry: Geometry, threads: int) -> None:
+def share_out(
+    run: Callable[[Call], None], call: Call, geometry: Geometry, threads: int, *, is_sparse: bool
+) -> None:
     """Threads take parts in turn, so that a slow core holds up little."""
-    shape, strides, wanted = call.out.shape, call.out.strides, _PARTS_PER_THREAD * threads
+    # Each part of a sparse matrix may go over all the values.
+    shape, strides, wanted = (
+        call.out.shape,
+        call.out.strides,
+        threads * (is_sparse or _PARTS_PER_THREAD),
+    )
 
     def is_shared(dim: int) -> bool:
         if call.nodes is None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpubatch.arrays.views import Outline
 from gpubatch.cf import conventions, geography
 from gpubatch.cf.geography import LATITUDE, LONGITUDE
 from gpubatch.cf.horizontal import mappings, meshes, per_cell
@@ -88,7 +89,7 @@ class Finder:
         probes = [*data, *(x.uses[0] for x in reversed(self._meshes)), *(x for _, x in self._pairs)]
         lines = [x for x in variables.values() if x.dims == (x.name,)]
         for some in ([x for x in lines if x.is_numeric], *([x] for x in lines)):
-            outline = np.broadcast_to(0, [x.shape[0] for x in some])
+            outline = Outline(tuple(x.shape[0] for x in some), np.dtype(float))
             probes.append(Variable("", tuple(x.name for x in some), outline))
         return [x for x in dict.fromkeys(map(self.grid_of, probes)) if x]
 

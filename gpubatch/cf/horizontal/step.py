@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpubatch.arrays.encoding import floating_type
+from gpubatch.arrays.views import Outline
 from gpubatch.cf import cell_methods, conventions
 from gpubatch.cf.axes import AxisKind
 from gpubatch.cf.conclusions import Conclusion
@@ -267,7 +268,7 @@ class Horizontal:
         terms, positions, parts = [], list[Positions](), list[Field]()
         for k, x in enumerate(pair):
             attrs = conventions.lasting_attrs(x.attrs, blended=True)
-            decoded = Variable(x.name, x.dims, np.broadcast_to(dtype.type(0), x.shape), attrs)
+            decoded = Variable(x.name, x.dims, Outline(x.shape, dtype), attrs)
             before = along(decoded)
             part = self._scalar(decoded, before, method, treatment._replace(turn=0), mark)
             step = part.regrid

@@ -8,6 +8,8 @@ import numba
 import numpy as np
 
 from gpubatch.arrays import Array
+from gpubatch.backends.cpu.loops.compiler import compile_function
+from gpubatch.formulas.angles import build_quarter_sine
 
 Vector: TypeAlias = tuple[float, float, float]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -16,7 +18,7 @@ EARTH_RADIUS = 6_371_000.0  # metres
 
 
 def compiled(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(_Function, compile_function(function))
 
 
 def inlined(function: _Function) -> _Function:
@@ -26,15 +28,31 @@ def inlined(function: _Function) -> _Function:
 
 def to_vectors(longitudes: Array, latitudes: Array) -> Array:
     """From degrees. Whatever is not on the Earth becomes NaN."""
-    with np.errstate(invalid="ignore"):
-        east, north = np.radians(longitudes, dtype=float), np.radians(latitudes, dtype=float)
-        out, radius = np.empty((*np.broadcast_shapes(east.shape, north.shape), 3)), np.cos(north)
-        np.multiply(radius, np.cos(east), out[..., 0])
-        np.multiply(radius, np.sin(east), out[..., 1])
-        out[..., 2] = np.sin(north)
-    if not (is_real := (abs(latitudes) <= 90.001) & (abs(longitudes) <= 720)).all():
-        out[~is_real] = np.nan
+    east, north = np.broadcast_arrays(longitudes, latitudes)
+    out = np.empty((*east.shape, 3))
+    east, north = (np.array(x, float, order="C").ravel() for x in (east, north))
+    _to_vectors(east, north, out.reshape(-1))
     return out
+
+
+_quarter_sine = build_quarter_sine(cast(Any, inlined), np.float64)
+
+
+@inlined
+def _cosine(degrees: float) -> float:
+    """Unlike a library's, it vectorises."""
+    return float(_quarter_sine((90 - abs(degrees - 360 * np.rint(degrees / 360))) / 90))
+
+
+@compiled
+def _to_vectors(east: Array, north: Array, out: Array) -> None:
+    for k in range(len(east)):
+        is_real = (abs(north[k]) <= 90.001) & (abs(east[k]) <= 720)
+        # A pole keeps a trace of its longitude, which says where east is.
+        radius = max(_cosine(north[k]), 1e-17) if is_real else math.nan
+        out[3 * k] = radius * _cosine(east[k])
+        out[3 * k + 1] = radius * _cosine(east[k] - 90)
+        out[3 * k + 2] = _quarter_sine(north[k] / 90) if is_real else math.nan
 
 
 def to_degrees(vectors: Array) -> tuple[Array, Array]:

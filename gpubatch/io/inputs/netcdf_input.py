@@ -1,7 +1,8 @@
 """NetCDF files, through xarray's lazy arrays, with nothing decoded."""
 
+import math
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import netCDF4
@@ -12,36 +13,62 @@ from xarray.backends import CachingFileManager, H5NetCDFStore, NetCDF4DataStore
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from gpubatch.arrays import Array, Region
-from gpubatch.arrays.regions import contiguous_chunks, regular_edges, whole
-from gpubatch.arrays.source import Source
+from gpubatch.arrays.regions import (
+    contiguous_chunks,
+    largest_chunk,
+    pieces,
+    regular_edges,
+    span,
+    whole,
+    within,
+)
+from gpubatch.arrays.source import Scratch, Source
 from gpubatch.arrays.versions import Stamps
 from gpubatch.cf.groups import UnknownGroupError, descend
 from gpubatch.cf.masking import netcdf_default_fill
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.values import public
 from gpubatch.errors import StoreError
+from gpubatch.io.inputs.hdf5_chunks import Hdf5Chunks
 from gpubatch.io.inputs.netcdf_classic import ClassicHeader, read_header
 from gpubatch.io.inputs.raw_array import RawArray
 from gpubatch.io.location import Location
 from gpubatch.io.retries import is_transient
 
 _HEADER_BYTES = 2**18  # the least that is asked for at a time
+_FEWEST_DIRECT = 2**16  # bytes in a chunk; smaller ones cost more in Python than in the library
 _AS_STORED = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
 )
 
 
 class NetcdfArray(Source):
-    def __init__(self, variable: xr.Variable, location: Location, path: str) -> None:
-        """`path` is its file's in the input's listing."""
+    def __init__(self, variable: xr.Variable, location: Location, path: str, name: str) -> None:
+        """`path` is its file's in the input's listing, and `name` its own within that."""
+        self._name = name
         self._variable, self._location, self._path = variable, location, path
         self.shape, self.dtype = variable.shape, variable.dtype
         stored = variable.encoding.get("chunksizes")
         chunks = stored or contiguous_chunks(self.shape, self.dtype.itemsize)
         self.edges = regular_edges(self.shape, chunks[: len(self.shape)])
 
-    def __getitem__(self, region: Region) -> Array:
-        return self._location.attempt("", lambda: self._variable[region].values)
+    @cached_property
+    def _chunks(self) -> Hdf5Chunks | None:
+        chunk_bytes = math.prod(largest_chunk(self.edges)) * self.dtype.itemsize
+        if self._location.is_remote or self.dtype.kind not in "iuf" or chunk_bytes < _FEWEST_DIRECT:
+            return None
+        find = partial(Hdf5Chunks.find, self._path, self._name, self.dtype, self.edges)
+        return self._location.attempt("", find)
+
+    def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
+        chunks, attempt = self._chunks, self._location.attempt
+        if not (chunks and (chunks.starts[span(region, self.edges)] >= 0).all()):
+            out[...] = attempt("", lambda: self._variable[region].values)
+            return
+        for index, piece in pieces(region, self.edges):
+            attempt(
+                "", partial(chunks.read_into, index, piece, out[within(piece, region)], scratch)
+            )
 
     def versions(self, stamps: Stamps) -> Array:
         return np.full(self.grid, stamps(self._path), np.uint64)
@@ -95,7 +122,9 @@ def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dat
         str(name): Variable(
             str(name),
             tuple(map(str, x.dims)),
-            _text(x.values) if x.dtype.kind in "OSU" else NetcdfArray(x, location, path),
+            _text(x.values)
+            if x.dtype.kind in "OSU"
+            else NetcdfArray(x, location, path, "/".join([*group, str(name)])),
             _plain(x.attrs),
             default_fill=netcdf_default_fill(x.dtype, x.attrs),
         )

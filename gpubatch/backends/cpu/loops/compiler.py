@@ -18,6 +18,8 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from gpubatch import formulas
 from gpubatch.backends.cpu.loops.pointers import STAGE_ARGUMENTS, select
@@ -54,6 +56,20 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         """Numba would first register all that it can compile, for 0.2 s. No stage needs that."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+
+class _ArrayCache(_Cache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with global_compiler_lock:
+            rtsys.initialize(context)  # for the arrays that it allocates
+        return super().load_overload(signature, context)
+
+
+def compile_function(function: Formula) -> Any:
+    """For code that takes NumPy arrays. It is compiled when first called, and kept on disk."""
+    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled._cache = _ArrayCache(function)
+    return compiled
 
 
 def compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:

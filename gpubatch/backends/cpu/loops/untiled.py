@@ -11,6 +11,8 @@ from gpubatch.formulas.indexing import generate_loads
 from gpubatch.formulas.locate import build_locate
 from gpubatch.formulas.spec import Blend, StencilSpec
 
+_COUNTED_AT_ONCE = 2048  # so that a second look finds them in the cache
+
 
 def build_columns(jit: Compiler, blend: Blend, spec: StencilSpec, rank: int) -> Formula:
     """Does some columns. Their table is the steps, then the shape and strides of their loops."""
@@ -56,17 +58,22 @@ def build_nan_counter(jit: Compiler, Bits: Cast, parts: int) -> Formula:
     """Counts NaNs, and those with each of three payloads, which it takes off."""
     Real = np.dtype(f"f{np.dtype(Bits).itemsize}").type
     nan, infinity = (Real(x).view(Bits) for x in (np.nan, np.inf))
-    magnitude = Bits(np.iinfo(Bits).max >> 1)
+    magnitude, nbytes = Bits(np.iinfo(Bits).max >> 1), parts * np.dtype(Bits).itemsize
     one, two, three = (Bits(nan + k) for k in (1, 2, 3))
 
     def count_nans(array: int, count: int, counts: int) -> None:
-        words, found = view(array, Bits), view(counts, np.int64)
+        found = view(counts, np.int64)
         missing = ones = twos = threes = 0
-        for value in range(count):
-            word, other = words[value * parts], words[value * parts + parts - 1]
-            missing += ((word & magnitude) > infinity) | ((other & magnitude) > infinity)
-        if missing:
-            for value in range(count):
+        for start in range(0, count, _COUNTED_AT_ONCE):
+            words, size = view(array + start * nbytes, Bits), min(_COUNTED_AT_ONCE, count - start)
+            here = coded = np.int32(0)
+            for value in range(size):
+                word, other = words[value * parts], words[value * parts + parts - 1]
+                is_nan = (Bits(word & magnitude) > infinity) | (Bits(other & magnitude) > infinity)
+                here = np.int32(here + is_nan)
+                coded = np.int32(coded | ((word >= one) & (word <= three)))
+            missing += int(here)
+            for value in range(size if coded else 0):
                 word = words[value * parts]
                 ones += word == one
                 twos += word == two

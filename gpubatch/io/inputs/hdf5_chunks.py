@@ -1,0 +1,87 @@
+"""Reads the chunks of a NetCDF-4 variable on a disk without the library, which has one lock."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import deflate
+import numpy as np
+from numcodecs import Shuffle
+
+from gpubatch.arrays import Array, DType, Edges, Region, Shape
+from gpubatch.arrays.regions import cell, shape_of, within
+from gpubatch.arrays.source import Scratch
+
+_DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters
+_KNOWN = ((), (_DEFLATE,), (_SHUFFLE,), (_SHUFFLE, _DEFLATE))
+
+
+class Hdf5Chunks(NamedTuple):
+    """Where each chunk between `edges` starts in its file, and its size; -1 where unknown."""
+
+    path: str
+    dtype: DType
+    edges: Edges
+    padded: Shape | None  # the shape that every chunk is stored in, unless the array is contiguous
+    filters: tuple[int, ...]
+    starts: Array
+    sizes: Array
+
+    @classmethod
+    def find(cls, path: str, name: str, dtype: DType, edges: Edges) -> Self | None:
+        """None for whatever only the library can read."""
+        import h5py
+
+        if not h5py.is_hdf5(path):
+            return None
+        shape, grid = tuple(int(x[-1]) for x in edges), [len(x) - 1 for x in edges]
+        with h5py.File(path, "r", locking=False) as file:
+            array = file.get(name)
+            if getattr(array, "shape", None) != shape or array.dtype.newbyteorder(
+                "="
+            ) != dtype.newbyteorder("="):
+                return None
+            settings, starts, sizes = array.id.get_create_plist(), *np.full((2, *grid), -1)
+            filters = tuple(settings.get_filter(k)[0] for k in range(settings.get_nfilters()))
+            if filters not in _KNOWN or file.userblock_size:
+                return None
+            if array.chunks:
+                array.id.chunk_iter(partial(_note, array.chunks, starts, sizes))
+            elif (offset := array.id.get_offset()) is not None:
+                corners = np.ravel_multi_index(np.ix_(*(x[:-1] for x in edges)), shape)
+                starts = offset + dtype.itemsize * corners
+                sizes = dtype.itemsize * math.prod(np.ix_(*map(np.diff, edges)))
+            return cls(path, array.dtype, edges, array.chunks, filters, starts, np.asarray(sizes))
+
+    def read_into(self, index: Shape, piece: Region, out: Array, scratch: Scratch) -> None:
+        region = cell(self.edges, index)
+        shape, size = self.padded or shape_of(region), int(self.sizes[index])
+        is_direct = (out.shape, out.dtype) == (shape, self.dtype) and out.flags.c_contiguous
+        chunk = out if is_direct else scratch("chunk", shape, self.dtype)
+        flat = chunk.reshape(-1).view(np.uint8)
+        stored: Any = scratch("compressed", (size,), np.uint8) if self.filters else flat
+        with Path(self.path).open("rb") as file:
+            file.seek(self.starts[index])
+            if file.readinto(stored) != size:
+                raise ValueError("it is truncated")
+        if _DEFLATE in self.filters:
+            try:
+                stored = np.frombuffer(deflate.zlib_decompress(stored, flat.size), np.uint8)
+            except deflate.DeflateError:
+                raise ValueError("a chunk is corrupt") from None
+        if stored.size != flat.size:
+            raise ValueError("a chunk is corrupt")
+        if _SHUFFLE in self.filters and self.dtype.itemsize > 1:
+            Shuffle(self.dtype.itemsize).decode(stored, flat)
+        elif stored is not flat:
+            flat[...] = stored
+        if not is_direct:
+            out[...] = chunk[within(piece, region)]
+
+
+def _note(chunks: Shape, starts: Array, sizes: Array, found: Any) -> None:
+    """A chunk that skipped a filter is left to the library."""
+    index = tuple(at // size for at, size in zip(found.chunk_offset, chunks, strict=True))
+    if not found.filter_mask and all(k < n for k, n in zip(index, starts.shape, strict=True)):
+        starts[index], sizes[index] = found.byte_offset, found.size
