@@ -18,7 +18,7 @@ from gpubatch.arrays.regions import (
     whole,
     within,
 )
-from gpubatch.arrays.source import Source
+from gpubatch.arrays.source import Scratch, Source
 from gpubatch.arrays.versions import Stamps, mixed, number_of, versions_of
 
 
@@ -63,6 +63,27 @@ class ConcatenatedArray(Source):
                 return part.astype(self.dtype, copy=False)
             out[within(piece, region)] = part
         return out
+
+
+class Stacked(Source):
+    """Sources of one shape, along a new first dimension."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self._parts, self.shape = parts, (len(parts), *parts[0].shape)
+        self.dtype = np.result_type(*{x.dtype for x in parts})
+        self.edges = (np.arange(len(parts) + 1), *parts[0].edges)
+
+    def versions(self, stamps: Stamps) -> Array | None:
+        found = np.empty(self.grid, np.uint64)
+        for number, part in enumerate(self._parts):
+            if (own := part.versions(stamps)) is None:
+                return None
+            found[number] = number_of(own.tobytes())
+        return found
+
+    def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
+        for number, part in enumerate(self._parts[region[0]]):
+            part.read_into(region[1:], out[number], scratch)
 
 
 class Selected(Source):

@@ -36,7 +36,7 @@ def with_roles(source: Dataset, job: Operation) -> Dataset:
     roles |= {source.require(name, "treat").name: role for name, role in job.treat.items()}
     if not roles:
         return source
-    return source.mapped(lambda x: replace(x, role=roles.get(x.name)))
+    return source.mapped(lambda x: replace(x, role=roles.get(x.name, x.role)))
 
 
 def handling_of(

@@ -32,6 +32,7 @@ from gpubatch.config.values import (
     one_of,
     parse_finite,
     parse_number,
+    public,
 )
 from gpubatch.errors import suggest
 from gpubatch.formulas.dialect import MAX_AXES
@@ -41,6 +42,10 @@ TAGS = "<list>", "<name>", "<stored>", "<mapping>", "<every>", "<formula>"
 _LIST, _NAME, _STORED, _MAPPING, _EVERY, _FORMULA = TAGS
 ROLES = ("plain", "latitude", "longitude", "angle", "label", "amount")
 MAX_GRID_POINTS = 10**13
+_OTHER_FORMATS = (
+    *(".tif", ".tiff", ".grib", ".grib2", ".grb", ".grb2"),
+    *(".h5", ".hdf5", ".csv", ".npy", ".png"),
+)
 _DTYPES = [
     *(f"float{bits}" for bits in (16, 32, 64)),
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -163,7 +168,7 @@ class Axis(Section):
 
 class Input(Section):
     path: PathOrUrl
-    """Zarr, NetCDF (a file or a glob) or .npy, relative to the job file; a URL; sample:ridges."""
+    """Zarr, .npy, NetCDF or TIFF (or a glob), relative to the job file; a URL; sample:ridges."""
     storage_options: StorageOptions = Field(default_factory=dict)
     """fsspec's settings for a URL."""
     group: str | None = None
@@ -202,9 +207,11 @@ class Output(Section):
 
     @field_validator("path")
     @classmethod
-    def _not_a_sample(cls, path: str) -> str:
+    def _can_be_written(cls, path: str) -> str:
         if path.startswith(SAMPLE_PREFIX):
             raise ValueError(f"{brief(path)} names a sample, which can only be read")
+        for suffix in (x for x in _OTHER_FORMATS if public(path).rstrip("/").lower().endswith(x)):
+            raise ValueError(f"gpubatch does not write {suffix} files; end the path in .zarr")
         return path
 
 

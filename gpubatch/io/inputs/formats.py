@@ -17,6 +17,7 @@ from gpubatch.io.location import Location
 from gpubatch.io.objects import Stat, in_threads, objects_at, stat_from
 
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _RETRIES_AT_FIRST = 4  # few, because a wrong address is likelier than an outage
 
 
@@ -29,6 +30,7 @@ class Format(NamedTuple):
     # to a group, it gives a Dataset for each file.
     opener: str
     listing: Callable[[Location, Iterable[str]], dict[str, Stat]]  # what holds these variables
+    extra: str | None = None  # that installs the libraries it needs
 
     @property
     def is_files(self) -> bool:
@@ -38,6 +40,11 @@ class Format(NamedTuple):
 
 def _is_npy(location: Location) -> bool:
     return str(location).lower().endswith(".npy") and not location.is_glob
+
+
+def _is_tiff(location: Location) -> bool:
+    is_folder = not location.is_remote and Path(location.path).is_dir()
+    return str(location).lower().endswith(_TIFF_SUFFIXES) and not is_folder
 
 
 def _is_netcdf(location: Location) -> bool:
@@ -63,6 +70,7 @@ def _list_files(location: Location, _variables: Iterable[str]) -> dict[str, Stat
 # An input has the first format that recognises it.
 FORMATS = (
     Format(".npy", _is_npy, "npy_input:open_npy", _list_files),
+    Format("TIFF", _is_tiff, "tiff_input:open_tiff", _list_files, "tiff"),
     Format("NetCDF", _is_netcdf, "netcdf_input:open_netcdf", _list_files),
     Format("Zarr", lambda _location: True, "zarr_input:open_zarr", _list_folders),
 )
@@ -92,6 +100,10 @@ def open_dataset(location: Location, key: str, group: str = "", mask: str = "all
     except FileNotFoundError:
         raise JobRefusedError(f"{key}: {location} does not exist, or holds no data set") from None
     except Exception as error:  # each file system and format has its own
+        if isinstance(error, ModuleNotFoundError) and (form := format_of(location, key)).extra:
+            raise JobRefusedError(
+                f"{key}: {form.name} needs {error.name}: pip install 'gpubatch[{form.extra}]'"
+            ) from None
         *others, last = (x.name for x in reversed(FORMATS))
         hint = f". An input is {', '.join(others)} or {last}." * ("file format" in str(error))
         raise JobRefusedError(
