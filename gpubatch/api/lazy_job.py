@@ -25,7 +25,7 @@ def open(job: JobSource) -> xr.Dataset:
     Returns
     -------
     xarray.Dataset
-        Decoded as `xarray.open_zarr` decodes the output of `run`.
+        Decoded as `xarray.open_zarr` decodes the output of `run`. Of an image, the finest level.
 
     Raises
     ------
@@ -33,7 +33,9 @@ def open(job: JobSource) -> xr.Dataset:
         If the job is bad.
     """
     settings = load_job(job)
-    contents = read_contents(settings, JobInputs())
+    # Levels share the names of their dimensions, so one Dataset cannot hold them.
+    finest = settings.output.model_copy(update={"levels": 1})
+    contents = read_contents(settings.model_copy(update={"output": finest}), JobInputs())
     sizes = {"memory": settings.cluster.memory, "threads": settings.cluster.threads}
     resources = local_resources(Cluster.model_validate({"device": "cpu"}).model_copy(update=sizes))
     check_some_on_grid(contents.fields[0])

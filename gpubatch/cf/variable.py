@@ -121,6 +121,7 @@ class Dataset:
     numbered_rank: int = 0  # of its arrays that have no dimension names, before any selection
     unreadable: Mapping[str, str] = field(default_factory=dict)  # variables, and why
     inherited: frozenset[str] = frozenset()  # the variables that belong to a parent group
+    image_path: str | None = None  # within its group, of the level of OME-Zarr that is `values`
 
     def __post_init__(self) -> None:
         ranks = [len(x.dims) for x in self.variables.values() if not x.named]

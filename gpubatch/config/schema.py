@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
+    NonNegativeInt,
     PlainValidator,
     PositiveInt,
     Tag,
@@ -173,6 +174,8 @@ class Input(Section):
     """fsspec's settings for a URL."""
     group: str | None = None
     """A group within it, such as model/surface."""
+    level: NonNegativeInt = 0
+    """The level of an OME-Zarr image to read, where 0 is the finest."""
     select: dict[str, Annotated[Any, PlainValidator(_selection)]] = Field(default_factory=dict)
     """A subset, by dimension: a label, a list of labels, or {start, stop}."""
     variables: Annotated[_Names, Field(min_length=1)] | None = None
@@ -198,6 +201,8 @@ class Output(Section):
     """The stored type, if not the computed one, or `same` for the input's. Integers round."""
     zarr_format: Annotated[int, Field(ge=2, le=3)] = 3
     """The version of Zarr: 3 by default, or 2."""
+    levels: PositiveInt = 1
+    """How many levels an OME-Zarr output has in all. Each halves the axes in space."""
 
     @model_validator(mode="after")
     def _shards_need_v3(self) -> Self:

@@ -80,12 +80,12 @@ class InputState:
         if self.grid() != earlier["grid"]:
             return []
         axes = self._contents.axes
-        kept = {x for x in axes if self._extends(x, earlier["axes"].get(x.dim))}
+        altered = {x for x in axes if not self._extends(x, earlier["axes"].get(x.dim))}
         return [
             field
             for field in self._contents.fields
             if self._treatment(field) == earlier["fields"].get(field.name)
-            and all(axis in kept for step in field.steps for axis in step.axes)
+            and altered.isdisjoint(axis for step in field.steps for axis in step.axes)
             and all(self.label_of(x) in earlier["variables"] for x in field.variables)
         ]
 

@@ -15,6 +15,7 @@ from gpubatch.cf.contents import Contents, resolve_contents
 from gpubatch.cf.conventions import describing_variables
 from gpubatch.cf.formula_terms import states_formula
 from gpubatch.cf.masking import with_fill_declared, with_marker
+from gpubatch.cf.ome import as_ome, with_background
 from gpubatch.cf.roles import with_roles
 from gpubatch.cf.selection import select
 from gpubatch.cf.variable import Dataset
@@ -144,6 +145,7 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
             other, {x: selection[x] for x in selection if x in dims and other.coordinate(x)}
         )
 
+    job, concluded = with_background(job, source)
     contents = resolve_contents(
         job, source, open_beside, job.input.variables, leaves_gaps=leaves_gaps
     )
@@ -151,7 +153,9 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
     for field in fields:
         check_fills(field)
     copied = [with_fill_declared(x) for x in contents.copied]
-    return with_storable_names(replace(contents, fields=fields, copied=copied))
+    concluded = contents.conclusions + concluded
+    contents = replace(contents, fields=fields, copied=copied, conclusions=concluded)
+    return as_ome(job, with_storable_names(contents))
 
 
 def output_attrs(job: Job, contents: Contents) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Chain(Operator):
         self.first, self.second, self.arity = first, second, first.arity + second.arity
         self.shape, self.encoding = second.shape, second.encoding
         self.sources = tuple(None if x is None else first.sources[x] for x in second.sources)
-        self.signature = (first.signature, second.signature)
+        self.signature = (first.signature, second.signature, self.shape)
         self.needs_float64 = first.needs_float64 or second.needs_float64
 
     def workload(self, chunks: Shape) -> Workload:

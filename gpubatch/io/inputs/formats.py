@@ -13,6 +13,7 @@ from gpubatch.cf.variable import LONE_ARRAY, Dataset
 from gpubatch.config.values import public
 from gpubatch.errors import JobRefusedError, StoreError
 from gpubatch.io import retries
+from gpubatch.io.inputs.levels import UnknownLevelError, check_level
 from gpubatch.io.location import Location
 from gpubatch.io.objects import Stat, in_threads, objects_at, stat_from
 
@@ -31,6 +32,7 @@ class Format(NamedTuple):
     opener: str
     listing: Callable[[Location, Iterable[str]], dict[str, Stat]]  # what holds these variables
     extra: str | None = None  # that installs the libraries it needs
+    has_levels: bool = False  # so that its opener takes a `level`
 
     @property
     def is_files(self) -> bool:
@@ -72,7 +74,7 @@ FORMATS = (
     Format(".npy", _is_npy, "npy_input:open_npy", _list_files),
     Format("TIFF", _is_tiff, "tiff_input:open_tiff", _list_files, "tiff"),
     Format("NetCDF", _is_netcdf, "netcdf_input:open_netcdf", _list_files),
-    Format("Zarr", lambda _location: True, "zarr_input:open_zarr", _list_folders),
+    Format("Zarr", lambda _location: True, "zarr_input:open_zarr", _list_folders, has_levels=True),
 )
 
 
@@ -86,21 +88,29 @@ def format_of(location: Location, key: str = "") -> Format:
     return next(x for x in FORMATS if x.recognises(location))
 
 
-def open_dataset(location: Location, key: str, group: str = "", mask: str = "all") -> Dataset:
+def open_dataset(
+    location: Location, key: str, group: str = "", mask: str = "all", level: int = 0
+) -> Dataset:
     """Open the input at a location. `key` is the job's name for its path, for messages."""
     try:
-        name = f"{__package__}.{format_of(location, key).opener}"
+        name = f"{__package__}.{(form := format_of(location, key)).opener}"
         opener = partial(pkgutil.resolve_name(name), location, [*filter(None, group.split("/"))])
+        if form.has_levels:
+            opener = partial(opener, level=level)
+        else:
+            check_level(level, 1)
         files = retries.retrying(opener, retries.DELAYS[:_RETRIES_AT_FIRST])
         return join({path: with_masks(x, mask) for path, x in files.items()})
     except UnknownGroupError as error:
         raise JobRefusedError(f"input.group: {error}") from None
+    except UnknownLevelError as error:
+        raise JobRefusedError(f"input.level: {error}") from None
     except StoreError as error:
         raise JobRefusedError(f"{key}: cannot open {error}") from None
     except FileNotFoundError:
         raise JobRefusedError(f"{key}: {location} does not exist, or holds no data set") from None
     except Exception as error:  # each file system and format has its own
-        if isinstance(error, ModuleNotFoundError) and (form := format_of(location, key)).extra:
+        if isinstance(error, ModuleNotFoundError) and form.extra:
             raise JobRefusedError(
                 f"{key}: {form.name} needs {error.name}: pip install 'gpubatch[{form.extra}]'"
             ) from None

@@ -15,7 +15,7 @@ from gpubatch.cf.variable import Dataset
 from gpubatch.config.schema import Input
 from gpubatch.config.shared_schema import Stored
 from gpubatch.config.values import SAMPLE_PREFIX
-from gpubatch.errors import StoreError
+from gpubatch.errors import JobRefusedError, StoreError
 from gpubatch.io.inputs.formats import format_of, open_dataset
 from gpubatch.io.inputs.samples import sample_objects
 from gpubatch.io.inputs.zarr_chunks import ChunkedArray
@@ -43,12 +43,15 @@ class JobInputs:
             if earlier == location:
                 return dataset
         group = (stored.group or "").strip("/") if isinstance(stored, Input) else ""
+        level = stored.level if isinstance(stored, Input) else 0
         if isinstance(stored, Input):
             self._group, self._mask = group, stored.mask
         if stored.path.startswith(SAMPLE_PREFIX):
+            if level:
+                raise JobRefusedError("input.level: a sample has only level 0")
             dataset = self._open_sample(stored.path.removeprefix(SAMPLE_PREFIX))
         else:
-            dataset = open_dataset(location, key, group, self._mask)
+            dataset = open_dataset(location, key, group, self._mask, level)
         dataset = _with_zarr_arrays(dataset) if self._by_zarr_alone else dataset
         self._opened.append((location, dataset))
         self._keys[str(location)] = key
@@ -94,7 +97,10 @@ class JobInputs:
 
     def _listing(self, location: Location, dataset: Dataset) -> dict[str, Stat]:
         group = self._group if dataset is self._opened[0][1] else ""
-        names = [f"{group}/{x}".lstrip("/") for x in self._names(dataset) - dataset.inherited]
+        own = (
+            [dataset.image_path] if dataset.image_path else self._names(dataset) - dataset.inherited
+        )
+        names = [f"{group}/{x}".lstrip("/") for x in own]
         try:
             return format_of(location, self._keys[str(location)]).listing(location, names)
         except StoreError:

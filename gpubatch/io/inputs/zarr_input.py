@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import zarr
@@ -12,6 +11,7 @@ from zarr.abc.store import Store
 from gpubatch.cf.groups import descend, with_parents
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.io.fill_values import decode_fill
+from gpubatch.io.inputs.ome_input import as_image
 from gpubatch.io.inputs.zarr_chunks import ChunkedArray
 from gpubatch.io.location import Location
 from gpubatch.io.objects import Files, Objects, objects_at
@@ -19,11 +19,22 @@ from gpubatch.io.objects import Files, Objects, objects_at
 V2_DIMS = "_ARRAY_DIMENSIONS"
 
 
-def open_zarr(location: Location, group: list[str]) -> dict[str, Dataset]:
+def open_zarr(location: Location, group: list[str], level: int = 0) -> dict[str, Dataset]:
     store, objects = location.store(read_only=True), objects_at(location)
     if isinstance(objects, Files):
         _refuse_broken_links(Files(Location("/".join([location.path, *group]), {})))
-    dataset = descend(partial(open_store, store, objects), group)
+
+    def open_level(path: str) -> Variable:
+        array = zarr.open_array(store, mode="r", path="/".join([*group, path]))
+        return as_variable(LONE_ARRAY, array, objects)
+
+    def open_group(path: list[str]) -> Dataset:
+        opened = open_store(store, objects, path)
+        return as_image(opened, level, open_level) if path == group else opened
+
+    dataset = descend(open_group, group)
+    if dataset.image_path is not None:
+        return {location.path: dataset}
     return {location.path: with_parents(dataset, _parents_of(location, dataset))}
 
 

@@ -32,7 +32,8 @@ def check_report_path(path: Path, stores: list[Path]) -> None:
 
 def write_report(path: Path, job: Job, contents: Contents, summary: dict[str, Any]) -> None:
     result = open_dataset(Location(job.output.path, job.output.storage_options), "output.path")
-    drawn = [field for field in contents.fields if all(field.shape)][:_MOST_COMPARISONS]
+    drawn = [x for x in contents.fields if all(x.shape) and x.name in result.variables]
+    drawn = drawn[:_MOST_COMPARISONS]
     page = render(
         "report.html",
         job=summary,
