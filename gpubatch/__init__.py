@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpubatch.api.affine import affine
     from gpubatch.api.approx import approx1, approx2, approx3
     from gpubatch.api.job_functions import run
     from gpubatch.api.labelled import interp
@@ -11,9 +12,10 @@ if TYPE_CHECKING:
     from gpubatch.timing.repeat import timeit
 
 __version__ = "0.1.0.dev0"
-__all__ = ["approx1", "approx2", "approx3", "interp", "open", "run", "timeit"]
+__all__ = ["affine", "approx1", "approx2", "approx3", "interp", "open", "run", "timeit"]
 
 _MODULES = {
+    "affine": "api.affine",
     "approx1": "api.approx",
     "approx2": "api.approx",
     "approx3": "api.approx",

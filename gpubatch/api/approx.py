@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from gpubatch.api.arguments import is_lazy
 from gpubatch.api.eager import interpolate_now
@@ -34,6 +34,7 @@ def approx1(
     period: float | None = None,
     scale: Scale = "linear",
     missing: Missing = "propagate",
+    dtype: DTypeLike | None = None,
     out: Any = None,
     threads: int | None = None,
     device: Device | None = None,
@@ -62,6 +63,8 @@ def approx1(
         "log" interpolates in the logarithm of the coordinate.
     missing : {"propagate", "skip"}
         "skip" shares a missing value's weight among its valid neighbours.
+    dtype : data-type, optional
+        The result's type, if not the computed one. Integers round, and cannot be missing.
     out : array, optional
         An array of the result's shape and type to write into.
     threads : int, optional
@@ -77,7 +80,7 @@ def approx1(
         Of the same kind as `values`, with the positions' length along `axis`.
     """
     how = method, off_grid, period, scale, missing
-    return _approx(values, (pos,), (axis,), (nodes,), *how, out, threads, device)
+    return _approx(values, (pos,), (axis,), (nodes,), *how, dtype, out, threads, device)
 
 
 def approx2(
@@ -92,6 +95,7 @@ def approx2(
     period: float | Sequence[float | None] | None = None,
     scale: Scale | Sequence[Scale] = "linear",
     missing: Missing = "propagate",
+    dtype: DTypeLike | None = None,
     out: Any = None,
     threads: int | None = None,
     device: Device | None = None,
@@ -109,7 +113,7 @@ def approx2(
         1-D nodes, or None, for each axis.
     off_grid, period, scale
         As in `approx1`: one for all axes, or one for each.
-    values, method, missing, out, threads, device
+    values, method, missing, dtype, out, threads, device
         As in `approx1`.
 
     Returns
@@ -118,7 +122,7 @@ def approx2(
         Of the same kind as `values`.
     """
     how = method, off_grid, period, scale, missing
-    return _approx(values, (pos0, pos1), axes, nodes, *how, out, threads, device)
+    return _approx(values, (pos0, pos1), axes, nodes, *how, dtype, out, threads, device)
 
 
 def approx3(
@@ -134,6 +138,7 @@ def approx3(
     period: float | Sequence[float | None] | None = None,
     scale: Scale | Sequence[Scale] = "linear",
     missing: Missing = "propagate",
+    dtype: DTypeLike | None = None,
     out: Any = None,
     threads: int | None = None,
     device: Device | None = None,
@@ -144,7 +149,7 @@ def approx3(
     ----------
     pos0, pos1, pos2 : array_like
         Positions along each of `axes`, which broadcast as those of `approx2` do.
-    values, axes, nodes, method, off_grid, period, scale, missing, out, threads, device
+    values, axes, nodes, method, off_grid, period, scale, missing, dtype, out, threads, device
         As in `approx2`.
 
     Returns
@@ -153,7 +158,7 @@ def approx3(
         Of the same kind as `values`.
     """
     how = method, off_grid, period, scale, missing
-    return _approx(values, (pos0, pos1, pos2), axes, nodes, *how, out, threads, device)
+    return _approx(values, (pos0, pos1, pos2), axes, nodes, *how, dtype, out, threads, device)
 
 
 def _approx(
@@ -166,6 +171,7 @@ def _approx(
     period: Any,
     scale: Any,
     missing: str,
+    dtype: Any,
     out: Any,
     threads: int | None,
     device: str | None,
@@ -181,22 +187,35 @@ def _approx(
             _for_each_axis(count, axes=list(axes), nodes=list(nodes))
         if threads is not None and not (isinstance(threads, int) and threads > 0):
             raise ValueError(f"threads must be a positive integer, not {threads!r}")
-        skips = _is_second("missing", missing, ("propagate", "skip"))
+        skips = skips_missing(missing)
         device = device if device is None else device_named(device)
         how = rules, method_named(method), skips, device
         request = Request(values, positions, tuple(axes), nodes, *how)
-        if type(values) is np.ndarray:
-            return interpolate_now(open_backend("cpu"), request, out, threads)
-        if not is_lazy(values):
-            with (backend := backend_of(values)).holding(values):
-                return interpolate_now(backend, request, out, threads)
-        if out is not None:
-            raise TypeError("a Dask result is lazy, so it cannot be written to `out`")
-        from gpubatch.api.lazy import interpolate_in_chunks
+        if dtype is None:
+            return _interpolate(request, out, threads)
+        from gpubatch.api.result_type import delivered
 
-        return interpolate_in_chunks(request)
+        return delivered(_interpolate(request, None, threads), values, dtype, out)
     except (ValueError, TypeError) as error:
         raise refusal(error).with_traceback(error.__traceback__) from None
+
+
+def _interpolate(request: Request, out: Any, threads: int | None) -> Any:
+    values = request.values
+    if type(values) is np.ndarray:
+        return interpolate_now(open_backend("cpu"), request, out, threads)
+    if not is_lazy(values):
+        with (backend := backend_of(values)).holding(values):
+            return interpolate_now(backend, request, out, threads)
+    if out is not None:
+        raise TypeError("a Dask result is lazy, so it cannot be written to `out`")
+    from gpubatch.api.lazy import interpolate_in_chunks
+
+    return interpolate_in_chunks(request)
+
+
+def skips_missing(missing: str) -> bool:
+    return _is_second("missing", missing, ("propagate", "skip"))
 
 
 def _rules(count: int, **given: Any) -> tuple[Rules, ...]:

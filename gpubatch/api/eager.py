@@ -12,6 +12,7 @@ from gpubatch.arrays import Array, DType, Shape
 from gpubatch.arrays.encoding import floating_type
 from gpubatch.arrays.geometry import laid_out_like
 from gpubatch.arrays.regions import whole
+from gpubatch.arrays.views import Outline
 from gpubatch.backends.backend import Backend, Kernel
 from gpubatch.backends.program import Call
 from gpubatch.backends.registry import open_backend
@@ -70,7 +71,7 @@ def interpolate_now(holder: Backend, request: Request, out: Any, threads: int | 
         operator.check([holder.to_host(x)[None] for x in aligned], own)
 
     read = [values, *aligned] if columns is None else [values, *aligned, columns]
-    direct = out is not None and _takes_result(out, library, operator, read)
+    direct = out is not None and takes_result(out, library, operator, read)
     in_place = operator.reads_in_place and values.dtype.isnative and is_aligned(values)
     copied = 0 if in_place or library is not np else values.nbytes
     if backend is not holder:
@@ -139,7 +140,7 @@ def _in_chunks(request: Request, out: Any, threads: int | None) -> Any:
     result = interpolate_in_chunks(request, threads)
     if out is None:
         return result
-    _takes_result(out, np, result, [])
+    takes_result(out, np, result, [])
     out[...] = result
     return out
 
@@ -190,7 +191,9 @@ def _readable_copy(library: Any, operator: AlongAxes, values: Any) -> Any:
     return line
 
 
-def _takes_result(out: Any, library: Any, result: AlongAxes | Array, read: list[Any]) -> bool:
+def takes_result(
+    out: Any, library: Any, result: AlongAxes | Array | Outline, read: list[Any]
+) -> bool:
     """Check `out`, and say whether a kernel can write straight into it."""
     shape, dtype = result.shape, result.dtype
     if not isinstance(out, library.ndarray) or isinstance(out, np.ma.MaskedArray):

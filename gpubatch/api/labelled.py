@@ -22,7 +22,7 @@ from gpubatch.cf.contents import Contents, resolve_contents
 from gpubatch.cf.conventions import FORMULA_ATTRIBUTES
 from gpubatch.cf.masking import is_masked, with_masks
 from gpubatch.cf.roles import with_roles
-from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
+from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
 from gpubatch.config.loading import validate
 from gpubatch.config.schema import Mask, Operation
 from gpubatch.config.shared_schema import Stored
@@ -47,6 +47,7 @@ def interp(
     axes: Mapping[Hashable, Any] | None = None,
     *,
     grid: Any = None,
+    transform: Mapping[str, Any] | None = None,
     method: str | Mapping[str, str] | None = None,
     off_grid: float | str | None = None,
     missing: str = "propagate",
@@ -67,6 +68,8 @@ def interp(
     grid : mapping, optional
         As in a job file, with Datasets allowed in place of files, and a DataFrame for ``points``.
         It may be just its target: ``{"healpix": 7}``, a resolution in degrees, or a Dataset.
+    transform : mapping, optional
+        As in a job file, with arrays allowed for ``matrix`` and ``displacement``.
     method : str or mapping, optional
         One for all variables, or one for each by name. By default linear, or nearest for labels.
     off_grid : float or {"clamp", "extrapolate", "error"}, optional
@@ -106,7 +109,8 @@ def interp(
         for dim, axis in (axes or {}).items()
     }
     keys: dict[str, Any] = {
-        "axes": settings if settings or grid is None else None,
+        "axes": settings if settings or (grid is None and transform is None) else None,
+        "transform": transform and {k: _for_transform(k, x, given) for k, x in transform.items()},
         "grid": grid_settings(grid, given),
         "method": method,
         "off_grid": off_grid,
@@ -246,6 +250,17 @@ def _axis_settings(
             continue
         settings[key] = _stored(xr.DataArray(value), f"{dim}.{key}", given)
     return settings
+
+
+def _for_transform(key: str, value: Any, given: dict[str, Dataset]) -> Any:
+    if isinstance(value, xr.DataArray):
+        return _stored(value, f"transform.{key}", given)
+    if key not in ("matrix", "displacement") or not hasattr(value, "ndim"):
+        return value
+    data = as_source(any_array(value, key))
+    variable = Variable(LONE_ARRAY, numbered_dims(value.ndim), data, named=False)
+    given[path := f"transform.{key}"] = Dataset({LONE_ARRAY: variable})
+    return _reference(path, None)
 
 
 def _stored(array: xr.DataArray, path: str, given: dict[str, Dataset]) -> Stored:

@@ -14,6 +14,7 @@ from gpubatch.cf.fields import Field, resolve_field
 from gpubatch.cf.masking import without_idle_fill
 from gpubatch.cf.nodes import Opener
 from gpubatch.cf.selection import without_halos
+from gpubatch.cf.transform import Transform
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.schema import Operation
 from gpubatch.errors import JobRefusedError
@@ -47,6 +48,8 @@ def resolve_contents(
     """`leaves_gaps` says whether some output would be missing even if no value were."""
     source, concluded = without_halos(source, operation.axes)
     axes, horizontal = resolve_axes(operation, source, opener), None
+    if transform := _transform_of(operation, source, opener):
+        axes = transform.axes
     concluded += [x for axis in axes for x in axis.conclusions]
     if operation.grid:
         from gpubatch.cf.horizontal.step import Horizontal
@@ -61,6 +64,8 @@ def resolve_contents(
         methods = {x: y for x, y in handling.methods.items() if isinstance(x, ResolvedAxis)}
 
         def along_axes(given: Variable) -> Field:
+            if transform:
+                return transform.field_of(given, methods[axes[0]], handling.treatment)
             return resolve_field(given, methods, source, handling.treatment, known)
 
         if not horizontal or len(methods) == len(handling.methods):
@@ -75,7 +80,8 @@ def resolve_contents(
         concluded += [*handling.conclusions, *_how_decoded(values)]
 
     sizes, moved = _common_sizes(fields), {axis.dim for axis in axes}
-    coordinates, kinds = new_coordinates(axes, fields, source), list[AxisKind](axes)
+    coordinates = transform.coordinates if transform else new_coordinates(axes, fields, source)
+    kinds = list[AxisKind](axes)
     if horizontal:
         concluded += horizontal.conclusions(fields)
         kinds.append(horizontal.kind_of(horizontal.sources[0]))
@@ -145,6 +151,11 @@ def resolve_contents(
         concluded,
         horizontal,
     )
+
+
+def _transform_of(operation: Operation, source: Dataset, opener: Opener) -> Transform | None:
+    settings = operation.transform
+    return Transform(settings, operation.off_grid, source, opener) if settings else None
 
 
 def _naming_only(variable: Variable, present: set[str]) -> Variable:

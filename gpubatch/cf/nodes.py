@@ -56,7 +56,7 @@ def find_nodes(
     if isinstance(axis.nodes, Formula):
         columns, dataset = _by_hand(axis.nodes, key, source, opener), source
     else:
-        origin, dataset = _look_up(axis.nodes, key, source, opener)
+        origin, dataset = look_up(axis.nodes, key, source, opener)
         if dataset.coordinate(dim) is not origin:
             check_same_labels(origin.dims, source, dataset, key)
         if states_formula(origin, dataset):
@@ -92,7 +92,7 @@ def find_positions(
     if isinstance(axis.to, Range | list):
         labels, dataset = _listed(dim, axis.to, nodes.shared), None
     else:
-        labels, dataset = _look_up(axis.to, f"{key}.to", source, opener)
+        labels, dataset = look_up(axis.to, f"{key}.to", source, opener)
     if axis.units is None:
         return labels, dataset
     if not (units.stated(nodes.attrs) or isinstance(axis.nodes, Spacing | list)):
@@ -108,7 +108,7 @@ def _by_hand(given: Formula, key: str, source: Dataset, opener: Opener) -> Colum
     terms = {}
     for name, term in given.terms.items():
         if isinstance(term, str | Stored):
-            terms[name.lower()], dataset = _look_up(term, f"{key}.terms.{name}", source, opener)
+            terms[name.lower()], dataset = look_up(term, f"{key}.terms.{name}", source, opener)
             check_same_labels(terms[name.lower()].dims, source, dataset, f"{key}.terms.{name}")
         else:
             terms[name.lower()] = constant(name, term)
@@ -129,7 +129,7 @@ def _listed(dim: str, given: Range | list[Any], nodes: Variable | None) -> Varia
     return Variable(dim, (dim,), numbers.astype(np.float64) if floating else numbers, role="plain")
 
 
-def _look_up(
+def look_up(
     reference: str | Stored, key: str, source: Dataset, opener: Opener
 ) -> tuple[Variable, Dataset]:
     if isinstance(reference, Stored):

@@ -10,11 +10,10 @@ from gpubatch.cf import units
 from gpubatch.cf.conclusions import Conclusion
 from gpubatch.cf.contents import Contents
 from gpubatch.cf.pyramid import coarser, halvings
+from gpubatch.cf.spacing import even_step
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobRefusedError
-
-_EVEN = 1e-3  # of a step, that a coordinate may be off a straight line
 
 
 class _NoImageError(Exception):
@@ -106,8 +105,6 @@ def _line(
         nodes = nodes * conversion.factor
     else:
         axis.pop("unit", None)
-    scale = (nodes[-1] - nodes[0]) / (len(nodes) - 1) if len(nodes) > 1 else scale
-    error = abs(nodes - nodes[0] - scale * np.arange(len(nodes))).max()
-    if not (scale > 0 and error <= _EVEN * scale):
+    if (scale := even_step(nodes) if len(nodes) > 1 else scale) <= 0:
         raise _NoImageError(f"'{axis['name']}' does not rise in even steps")
     return axis, float(scale), float(nodes[0])

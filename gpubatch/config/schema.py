@@ -21,6 +21,7 @@ from gpubatch.config.grid_schema import GridSettings
 from gpubatch.config.ranges import Range, Spacing
 from gpubatch.config.shared_schema import MethodName, OffGrid, Stored
 from gpubatch.config.time_text import parse_time
+from gpubatch.config.transform_schema import TransformSettings
 from gpubatch.config.values import (
     SAMPLE_PREFIX,
     NumberOrTime,
@@ -229,6 +230,8 @@ class Operation(Section):
     """One to three dimensions to interpolate along, by name, or by number if they have none."""
     grid: GridSettings | None = None
     """A grid on the Earth to put the data on, after any axes."""
+    transform: TransformSettings | None = None
+    """An affine transform of an image or a volume, in place of axes and a grid."""
     method: Annotated[
         Annotated[MethodName, Tag(_NAME)] | Annotated[dict[str, MethodName], Tag(_MAPPING)],
         Discriminator(lambda value: _MAPPING if isinstance(value, Mapping) else _NAME),
@@ -254,12 +257,15 @@ class Operation(Section):
     @property
     def stores(self) -> list[Stored]:
         """The other files that it reads."""
-        return [x for step in (*self.axes.values(), self.grid) if step for x in step.stores]
+        steps = (*self.axes.values(), self.grid, self.transform)
+        return [x for step in steps if step for x in step.stores]
 
     @model_validator(mode="after")
     def _check_keys_together(self) -> Self:
-        if not (self.axes or self.grid):
-            raise ValueError("axes or grid is required")
+        if not (self.axes or self.grid or self.transform):
+            raise ValueError("axes or grid is required, or else transform")
+        if self.transform and (self.axes or self.grid):
+            raise ValueError("transform does not go with axes or grid; make two jobs of them")
         if not 0 <= self.min_valid <= 1:
             raise ValueError(f"min_valid is a share, from 0 to 1, not {self.min_valid}")
         if self.min_valid and self.missing != "skip":

@@ -27,7 +27,7 @@ class _PositionSlabs:
     def __init__(self, step: Step, plan: Plan | None) -> None:
         is_planned = plan is not None and step.operator is plan.field.operator
         self.step, self._slab = step, (plan if plan and is_planned else plan_in_chunks(step)).slab
-        varying = {dim for each in step.positions for x in each.variables for dim in x.dims}
+        varying = {dim for x in (*step.variables[1:], *step.targets) for dim in x.dims}
         grid = zip(step.dims, grid_of(step.shape, self._slab), strict=True)
         self._grid = tuple(size if dim in varying else min(size, 1) for dim, size in grid)
         self.count = math.prod(self._grid)
@@ -86,7 +86,7 @@ def leaves_gaps(field: Field) -> bool:
             return True
     for step in field.steps:
         rules = [x.rules.off_grid for x in step.axes]
-        given = step.variables[1:]
+        given = [*step.variables[1:], *step.targets]
         if step.operator.spec.blend.turn and step.operator.method.takes_cells:
             return True  # directions may cancel
         if any(x.is_lazy or x.nbytes > _MOST_SCANNED_BYTES for x in given):

@@ -128,6 +128,7 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
     marker, selection = job.input.missing_value, job.input.select
     whole = with_roles(sources.open(job.input, "input.path"), job)
     positions = {axis.to for axis in job.axes.values() if isinstance(axis.to, str)}
+    positions |= set(job.transform.names if job.transform else ())
     data = set(whole.variables) - describing_variables(whole) - positions
     source = select(with_marker(whole, marker, data), selection)
 
