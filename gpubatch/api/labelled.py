@@ -207,7 +207,9 @@ def _axis_settings(
     """Arrays become stores of their own in `given`, and the settings refer to them."""
     has_keys = isinstance(axis, Mapping) and not isinstance(axis, xr.Dataset)
     settings = (
-        dict(axis) if has_keys and not {"start", "path", "every"} & set(axis) else {"to": axis}
+        dict(axis)
+        if has_keys and not {"start", "path", "every", "factor"} & set(axis)
+        else {"to": axis}
     )
     for key in ("to", "from"):
         value = settings.get(key)

@@ -32,6 +32,7 @@ class AxisKind:
     place: Geographic | None = None
     is_off_the_map: bool = False
     are_periods: bool = False  # its positions, of the calendar
+    antialias: bool = False
     covers: tuple[str, ...] = ()  # the dimensions of a grid
 
 

@@ -14,9 +14,10 @@ from gpubatch.cf.nodes import Nodes, Opener, find_nodes, find_positions
 from gpubatch.cf.position_units import converted
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.ranges import Spacing
-from gpubatch.config.schema import Axis, Every, Operation
+from gpubatch.config.schema import Axis, Every, Factor, Operation
 from gpubatch.errors import JobRefusedError, refusal
 from gpubatch.formulas.methods import METHODS
+from gpubatch.operators.antialias import ANTIALIASED
 from gpubatch.operators.axis_table import Rules, check_nodes
 
 
@@ -27,16 +28,24 @@ def resolve_axes(operation: Operation, source: Dataset, opener: Opener) -> list[
     resolved = []
     for dim, (key, axis) in zip(dims, operation.axes.items(), strict=True):
         said = axis.off_grid is not None or "off_grid" in operation.model_fields_set
-        if axis.off_grid is None:
+        if isinstance(axis.to, Factor):  # the outer half of an end pixel has that pixel's value
+            axis, said = axis.model_copy(update={"off_grid": "clamp"}), True
+        elif axis.off_grid is None:
             axis = axis.model_copy(update={"off_grid": operation.off_grid})
         has_cells = any(METHODS[name].takes_cells for name in operation.methods_along(axis))
         try:
+            _check_antialias(axis, operation)
             resolved.append(_resolve(f"axes.{key}", dim, axis, source, opener, has_cells, said))
         except (ValueError, TypeError) as error:
             raise refusal(error, f"axes.{key}") from None
     if len(varying := [axis.dim for axis in resolved if axis.columns]) > 1:
         raise JobRefusedError(f"axes: the nodes of {varying} vary over each other; {CURVILINEAR}")
     return resolved
+
+
+def _check_antialias(axis: Axis, operation: Operation) -> None:
+    if axis.antialias and ANTIALIASED.keys().isdisjoint(names := operation.methods_along(axis)):
+        raise ValueError(f"antialias widens {' or '.join(ANTIALIASED)}, and not {names[0]}")
 
 
 def _resolve(
@@ -48,7 +57,7 @@ def _resolve(
         raise ValueError("the dimension is empty")
     are_periods = isinstance(axis.to, Every)
     found = find_nodes(key, dim, size, axis, source, opener, has_cells or are_periods)
-    labels, dataset = find_positions(key, dim, axis, found, source, opener)
+    labels, dataset = find_positions(key, dim, size, axis, found, source, opener)
     origin, columns = found.shared, found.columns
     uses = {origin, labels, source.coordinate(dim), *(columns.uses if columns else ())}
     uses |= {source.variables[axis.to]} if isinstance(axis.to, str) else set()
@@ -88,6 +97,15 @@ def _resolve(
     )  # fmt: skip
     if has_cells or are_periods:
         resolved = with_cells(resolved, found)
+    if axis.antialias and columns:
+        raise ValueError("antialias needs nodes that all columns share")
+    shrinks = isinstance(axis.to, Factor) and axis.to.factor < 1
+    if shrinks if axis.antialias is None else axis.antialias:
+        resolved = replace(resolved, antialias=True)
+        if isinstance(axis.to, Factor) and dataset and not has_cells:
+            # Midpoints would give a lone pixel no width.
+            edges = dataset.variables[labels.attrs["bounds"]].data
+            resolved = replace(resolved, position_bounds=np.sort(edges))
     if resolved.pole and nodes is not None and size > 1 and not (said or rules.log):
         resolved = with_polar_caps(resolved, source, has_cells)
     concluded = (*conclusions_about(resolved, found, has_cells), *resolved.conclusions)

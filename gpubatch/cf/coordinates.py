@@ -11,6 +11,7 @@ from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.bounds import read_bounds
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
+from gpubatch.operators.antialias import gives_cells
 from gpubatch.operators.axis_table import cell_rounding
 from gpubatch.operators.cells import bounds_of
 
@@ -60,7 +61,7 @@ def new_coordinates(
         if dims != positions.dims:
             data = Selected(data, [None if dim in dims else 0 for dim in positions.dims])
         coordinates[name] = coordinate = Variable(name, dims, data, attrs)
-        if axis.are_periods or any(step.operator.method.takes_cells for step in steps):
+        if axis.are_periods or any(gives_cells(step.operator.method) for step in steps):
             beside = [x for x in staying.values() if x.name != axis.labels.attrs.get("bounds")]
             used = {dim: size for x in beside for dim, size in x.sizes.items()} | sizes
             taken = {*coordinates, *(x.name for x in beside), *(x.name for x in fields)}

@@ -20,6 +20,7 @@ from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.errors import JobRefusedError, refusal
 from gpubatch.formulas.spec import Method, Treatment
 from gpubatch.operators.along_axes import AlongAxes
+from gpubatch.operators.antialias import gives_cells
 from gpubatch.operators.chain import Chain
 from gpubatch.operators.contract import Operator
 from gpubatch.operators.fills import is_numeric
@@ -235,7 +236,7 @@ def _resolve_step(
     attrs = conventions.computed_attrs(
         values.attrs, operator.encoding, blended=not method.copies_bits
     )
-    attrs = cell_methods.extended(attrs, axes, method) if method.takes_cells else attrs
+    attrs = cell_methods.extended(attrs, axes, method) if gives_cells(method) else attrs
     parts = (tuple(positions), operator, dims, attrs, operator.encoding)
     return Step(values, *parts, axes=tuple(axes), columns=columns)
 

@@ -12,9 +12,10 @@ from gpubatch.cf.bounds import bounds_variable, shared_level_bounds, with_bounds
 from gpubatch.cf.calendar_periods import periods_of
 from gpubatch.cf.formula_terms import check_not_hybrid, formula_columns, states_formula
 from gpubatch.cf.levels import Columns, columns_by, constant, stored_columns
+from gpubatch.cf.resizing import resized
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.ranges import Range, Spacing
-from gpubatch.config.schema import Axis, Every, Formula
+from gpubatch.config.schema import Axis, Every, Factor, Formula
 from gpubatch.config.shared_schema import Stored
 from gpubatch.config.time_text import parse_time
 from gpubatch.errors import JobRefusedError
@@ -83,12 +84,17 @@ def find_nodes(
 
 
 def find_positions(
-    key: str, dim: str, axis: Axis, nodes: Nodes, source: Dataset, opener: Opener
+    key: str, dim: str, size: int, axis: Axis, nodes: Nodes, source: Dataset, opener: Opener
 ) -> tuple[Variable, Dataset | None]:
     """As the output will record them, and the data set that holds them, if any does."""
     if isinstance(axis.to, Every):
         periods = periods_of(axis.to.every, dim, nodes.shared, nodes.bounds)
         return periods.variables[dim], periods
+    if isinstance(axis.to, Factor):
+        if nodes.columns:
+            raise ValueError("a factor needs nodes that all columns share")
+        pixels = resized(dim, size, axis.to.factor, nodes.shared)
+        return pixels.variables[dim], pixels
     if isinstance(axis.to, Range | list):
         labels, dataset = _listed(dim, axis.to, nodes.shared), None
     else:

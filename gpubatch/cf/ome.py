@@ -56,6 +56,9 @@ def _described(job: Job, contents: Contents) -> Contents:
     (multiscale,) = stated["multiscales"]
     scales = multiscale["datasets"][0]["coordinateTransformations"][0]["scale"]
     given = {x["name"]: (x, scale) for x, scale in zip(multiscale["axes"], scales, strict=True)}
+    for axis in contents.axes:  # a lone pixel has no step, but may have a width
+        if axis.position_bounds is not None and len(axis.position_bounds) == 1:
+            given[axis.dim] = given[axis.dim][0], float(np.ptp(axis.position_bounds))
     if field.dims != tuple(dim for dim in given if dim in field.dims):
         raise _NoImageError(f"its dimensions, {', '.join(field.dims)}, are not the image's")
     copied = {x.name: x for x in contents.copied}

@@ -19,6 +19,7 @@ from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.schema import Operation
 from gpubatch.formulas.methods import METHODS
 from gpubatch.formulas.spec import Method, Treatment
+from gpubatch.operators.antialias import ANTIALIASED
 
 _DIRECTIONS = ("_from_direction", "_to_direction", "direction_of_")
 _MEASURES = {"cell_area": "area", "ocean_volume": "volume", "cell_volume": "volume"}
@@ -70,6 +71,7 @@ def handling_of(
         conclude(
             "amount", f"is an amount, so it is summed along {', '.join(x.dim for x in summed)}"
         )
+    methods |= {x: ANTIALIASED.get(y.name, y) for x, y in methods.items() if x.antialias}
     blends = any(not (x.copies_bits or x.adds) for x in methods.values())
     if turn := blends and _turn_of(values):
         conclude("angle", "is an angle, so it is blended the short way round")

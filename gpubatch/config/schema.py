@@ -40,8 +40,8 @@ from gpubatch.errors import suggest
 from gpubatch.formulas.dialect import MAX_AXES
 
 # Union members are told apart by these tags, which messages leave out of a key's path.
-TAGS = "<list>", "<name>", "<stored>", "<mapping>", "<every>", "<formula>"
-_LIST, _NAME, _STORED, _MAPPING, _EVERY, _FORMULA = TAGS
+TAGS = "<list>", "<name>", "<stored>", "<mapping>", "<every>", "<formula>", "<factor>"
+_LIST, _NAME, _STORED, _MAPPING, _EVERY, _FORMULA, _FACTOR = TAGS
 ROLES = ("plain", "latitude", "longitude", "angle", "label", "amount")
 MAX_GRID_POINTS = 10**13
 _OTHER_FORMATS = (
@@ -58,7 +58,7 @@ _DTYPES = [
 def _form(value: object) -> str:
     if isinstance(value, Mapping):
         forms = {"path": _STORED, "variable": _STORED, "every": _EVERY}
-        forms |= {"formula": _FORMULA, "terms": _FORMULA}
+        forms |= {"formula": _FORMULA, "terms": _FORMULA, "factor": _FACTOR}
         return next((form for key, form in forms.items() if key in value), _MAPPING)
     return _STORED if isinstance(value, Stored) else _NAME if isinstance(value, str) else _LIST
 
@@ -114,6 +114,13 @@ class Every(Section):
     """The period. Each is labelled by its start, and has bounds."""
 
 
+class Factor(Section):
+    """As many pixels as that times the input's, with the same outer edges."""
+
+    factor: Annotated[Any, PlainValidator(parse_finite, float)]
+    """Below 1 to shrink, and above 1 to enlarge."""
+
+
 class Formula(Section):
     """Model levels, by one of CF's formulas."""
 
@@ -132,10 +139,14 @@ class Formula(Section):
 
 class Axis(Section):
     to: Annotated[
-        _Numbers | _Variable | Annotated[Range, Tag(_MAPPING)] | Annotated[Every, Tag(_EVERY)],
+        _Numbers
+        | _Variable
+        | Annotated[Range, Tag(_MAPPING)]
+        | Annotated[Every, Tag(_EVERY)]
+        | Annotated[Factor, Tag(_FACTOR)],
         Discriminator(lambda x: _form(x).replace(_FORMULA, _MAPPING)),
     ]
-    """Where values are wanted: a list, a range, a variable's name, {path, variable} or {every}."""
+    """Where values are wanted: a list, a range, a name, {path, variable}, {every} or {factor}."""
     units: str | None = None
     """The positions' units, if not the nodes'."""
     nodes: (
@@ -144,7 +155,7 @@ class Axis(Section):
             | _Variable
             | Annotated[Spacing, Tag(_MAPPING)]
             | Annotated[Formula, Tag(_FORMULA)],
-            Discriminator(lambda x: _form(x).replace(_EVERY, _MAPPING)),
+            Discriminator(lambda x: _form(x).replace(_EVERY, _MAPPING).replace(_FACTOR, _MAPPING)),
         ]
         | None
     ) = Field(None, alias="from")
@@ -157,6 +168,16 @@ class Axis(Section):
     """This axis's own rule for positions beyond its nodes."""
     method: MethodName | None = None
     """This axis's own method. Axes with different methods run in the order written."""
+    antialias: bool | None = None
+    """Widens linear or cubic by the ratio of the spacings. The default with a factor below 1."""
+
+    @model_validator(mode="after")
+    def _check_factor(self) -> Self:
+        if isinstance(self.to, Factor) and (
+            self.units or self.scale == "log" or self.off_grid is not None
+        ):
+            raise ValueError("a factor counts pixels, so it takes no units, log scale or off_grid")
+        return self
 
     @property
     def own_method(self) -> str | None:

@@ -15,6 +15,7 @@ from gpubatch.cf.fields import Field, Step, outline_of
 from gpubatch.cf.times import NOT_A_TIME
 from gpubatch.cf.variable import Variable
 from gpubatch.execution.reading import region_of
+from gpubatch.operators.antialias import gives_cells
 
 Patch = dict[str, slice]  # by the output's dimension; one member of the batch
 
@@ -108,6 +109,7 @@ def _expected(step: Step, patch: Patch, chunks: "Chunks") -> tuple[Array, Array]
 
     bounds, grid = None, positions
     if method.takes_cells:
+        given = given if gives_cells(method) else list(map(_off_the_caps, given, step.axes))
         bounds = [_bounds_of(step, axis, patch) for axis in range(len(nodes))]
         grid = list(np.ix_(*(x.ravel() for x in given)))
 

@@ -7,6 +7,7 @@ from gpubatch.arrays.geometry import Arrangement
 from gpubatch.formulas.methods import result_type
 from gpubatch.formulas.spec import Method, Treatment
 from gpubatch.operators.along_axes import AlongAxes
+from gpubatch.operators.antialias import Antialiased, AntialiasOperator
 from gpubatch.operators.axis_table import AxisSpec, ColumnNodes
 from gpubatch.operators.cells import check_grid
 from gpubatch.operators.column import ColumnOperator
@@ -24,7 +25,7 @@ def operator_for(
     kind: type[AlongAxes] = StencilOperator
     if method.takes_cells:
         check_grid(method, layout)
-        kind = WeightsOperator
+        kind = AntialiasOperator if isinstance(method, Antialiased) else WeightsOperator
     if any(isinstance(axis.nodes, ColumnNodes) for axis in axes):
         kind = ColumnOperator
     return kind(layout, axes, method, computed_encoding(values, method), treatment)

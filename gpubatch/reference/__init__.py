@@ -7,12 +7,14 @@ integers and integer arrays. Only nodes that have weight are read.
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.arrays.geometry import Arrangement, arrange
+from gpubatch.reference.antialias import FILTERS, axis_filter
 from gpubatch.reference.directions import angles
 from gpubatch.reference.means import Bounds, aggregate, axis_shares, midpoints
 from gpubatch.reference.pchip import pchip
@@ -57,11 +59,16 @@ def interpolate(
         np.arange(values.shape[axis]) if given is None else given
         for axis, given in zip(geometry.axes, nodes, strict=True)
     ]
-    least = min_valid if missing == "skip" and method in ("linear", "cosine", *ON_CELLS) else None
+    least = (
+        min_valid
+        if missing == "skip" and method in ("linear", "cosine", *ON_CELLS, *FILTERS)
+        else None
+    )
     with np.errstate(invalid="ignore", divide="ignore"):
-        if method in ON_CELLS:
+        if method in (*ON_CELLS, *FILTERS):
             edges = [math.nan] * count if method == "sum" else off_grids
-            shares = list(map(axis_shares, map(np.ravel, positions), grids, bounds, edges, periods))
+            weigh = partial(axis_filter, method) if method in FILTERS else axis_shares
+            shares = list(map(weigh, map(np.ravel, positions), grids, bounds, edges, periods))
             total = _placed(aggregate(values, geometry.axes, shares, method, least), layout)
             off = [x.off_grid.reshape(shape) for x, shape in zip(shares, shapes, strict=True)]
         else:
