@@ -27,6 +27,8 @@ def test_a1b_regrid_matches_xarray(tmp_path):
         ("resample_mri", "difference from SciPy"),
         ("warp_images", "difference from OpenCV"),
         ("sample_stations", "difference from xarray.interp"),
+        ("deskew_light_sheet", "difference from SciPy"),
+        ("correct_drift", "difference from the still scene"),
         ("align_signals", "difference from the exact signal"),
     ],
 )
