@@ -15,8 +15,10 @@ from gpubatch.config.cluster_schema import Cluster
 from gpubatch.formulas.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
-# Those that take any positions, and of them, those that work along several axes.
-AT_POINTS = [name for name, method in METHODS.items() if not method.takes_cells]
+# Those that take any positions and nodes, and of them, those that work along several axes.
+AT_POINTS = [
+    name for name, method in METHODS.items() if not (method.takes_cells or method.needs_even)
+]
 ON_IMAGES = [name for name in AT_POINTS if METHODS[name].max_axes > 1]
 
 

@@ -48,7 +48,8 @@ def _method(method: str) -> Variation:
 PLAIN = "plain"
 VARIATIONS = {
     PLAIN: Variation(),
-    **{method: _method(method) for method in METHODS if method != "linear"},
+    # xarray and SciPy's interp1d have no windowed sinc to race.
+    **{name: _method(name) for name, x in METHODS.items() if name != "linear" and not x.needs_even},
     **{
         dtype: Variation(Data(dtype))
         for dtype in ("float64", "complex64", "complex128", "float16", "int16")

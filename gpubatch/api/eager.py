@@ -148,7 +148,7 @@ def _in_chunks(request: Request, out: Any, threads: int | None) -> Any:
 def _is_one_short_column(request: Request, values: Any, nodes: Any, positions: Any) -> bool:
     """Then its nodes need no table, which would take five times as long as the call."""
     is_line = type(nodes) is type(values) is np.ndarray and values.ndim == len(request.axes) == 1
-    if not is_line or request.device not in (None, "cpu"):
+    if not is_line or request.method.needs_even or request.device not in (None, "cpu"):
         return False
     positions, (rules,), size = as_array(positions, np, "pos"), request.rules, nodes.size
     return (

@@ -45,7 +45,7 @@ def resolve_axes(operation: Operation, source: Dataset, opener: Opener) -> list[
 
 def _check_antialias(axis: Axis, operation: Operation) -> None:
     if axis.antialias and ANTIALIASED.keys().isdisjoint(names := operation.methods_along(axis)):
-        raise ValueError(f"antialias widens {' or '.join(ANTIALIASED)}, and not {names[0]}")
+        raise ValueError(f"antialias widens {', '.join(ANTIALIASED)}, and not {names[0]}")
 
 
 def _resolve(

@@ -169,7 +169,7 @@ class Axis(Section):
     method: MethodName | None = None
     """This axis's own method. Axes with different methods run in the order written."""
     antialias: bool | None = None
-    """Widens linear or cubic by the ratio of the spacings. The default with a factor below 1."""
+    """Widens the method by the ratio of the spacings. The default with a factor below 1."""
 
     @model_validator(mode="after")
     def _check_factor(self) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 from gpubatch.arrays import DType
 from gpubatch.arrays.encoding import floating_type
 from gpubatch.errors import suggest
-from gpubatch.formulas import stencils
+from gpubatch.formulas import stencils, windowed
 from gpubatch.formulas.mode import build_mode
 from gpubatch.formulas.monotone import build_monotone
 from gpubatch.formulas.spec import Method
@@ -24,6 +24,8 @@ _TABLE = (
     Method("cosine", 2, stencils.cosine, **_TWO_NODES),
     Method("cubic", 4, stencils.cubic, **_THREE_NODES),
     Method("pchip", 4, stencils.pchip, build_monotone, max_axes=1, **_THREE_NODES),
+    Method("lanczos", 6, windowed.lanczos, needs_even=True, **_THREE_NODES),
+    Method("sinc", 16, windowed.sinc, max_axes=1, needs_even=True, **_THREE_NODES),
     Method("conservative", None),
     Method("sum", None, adds=True),
     Method("mode", None, pick=build_mode),

@@ -21,6 +21,7 @@ class Method:
     fallback: "Method | None" = None  # on an axis with fewer nodes
     max_axes: int = MAX_AXES
     can_skip: bool = True  # missing values
+    needs_even: bool = False  # nodes, which the batch shares
     # Between cells, in place of a mean:
     adds: bool = False  # each source cell is shared out, so that the total is kept
     pick: Callable[[Compiler, "Blend", "Folder"], Formula] | None = None  # one value is chosen

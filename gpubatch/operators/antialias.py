@@ -9,6 +9,7 @@ import numpy as np
 from gpubatch.arrays import Array
 from gpubatch.formulas.slots import BAND_FIRST, BAND_SIZE
 from gpubatch.formulas.spec import Method
+from gpubatch.formulas.windowed import KAISER_BETA
 from gpubatch.operators import axis_table
 from gpubatch.operators.axis_table import AxisSpec, AxisTable
 from gpubatch.operators.overlaps import target_bounds
@@ -28,6 +29,15 @@ def _catmull_rom(distance: Array) -> Array:
     return np.where(distance < 1, near, ((2.5 - 0.5 * distance) * distance - 4) * distance + 2)
 
 
+def _lanczos(distance: Array) -> Array:
+    return np.asarray(np.sinc(distance) * np.sinc(distance / 3))
+
+
+def _kaiser_sinc(distance: Array) -> Array:
+    window = np.i0(KAISER_BETA * np.sqrt(np.maximum(0, 1 - (distance / 8) ** 2)))
+    return np.asarray(np.sinc(distance) * window / np.i0(KAISER_BETA))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Antialiased(Method):
     """Kernels take it for a mean between cells, with other weights."""
@@ -42,6 +52,10 @@ class Antialiased(Method):
 ANTIALIASED = {
     "linear": Antialiased("antialiased linear", None),
     "cubic": Antialiased("antialiased cubic", None, can_skip=False, radius=2, weigh=_catmull_rom),
+    "lanczos": Antialiased("antialiased lanczos", None, can_skip=False, radius=3, weigh=_lanczos),
+    "sinc": Antialiased(
+        "antialiased sinc", None, max_axes=1, can_skip=False, radius=8, weigh=_kaiser_sinc
+    ),
 }
 
 

@@ -27,6 +27,8 @@ def operator_for(
         check_grid(method, layout)
         kind = AntialiasOperator if isinstance(method, Antialiased) else WeightsOperator
     if any(isinstance(axis.nodes, ColumnNodes) for axis in axes):
+        if method.needs_even:
+            raise ValueError(f"{method} needs even nodes that all columns share; cubic takes any")
         kind = ColumnOperator
     return kind(layout, axes, method, computed_encoding(values, method), treatment)
 

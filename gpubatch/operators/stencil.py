@@ -21,6 +21,7 @@ from gpubatch.operators.periods import unroll
 from gpubatch.operators.windows import ReadPass, Window, chunk_pieces, dense_window, only_touched
 
 _LAST_EXACT_FLOAT32 = 2**24
+_EVEN = 1e-3  # of a step, by which the steps between even nodes may differ
 _FEWEST_INDEXED = 16  # cells
 _FEWEST_POINTS_SORTED = 4096
 _NODES_PER_POINT_SORTED = 16  # so that sorting points takes no more memory than the window
@@ -172,6 +173,11 @@ def _node_table(axis: AxisSpec, values: DType, method: Method, state: int) -> Ax
         if is_closed:
             edge, spec = "round", spec._replace(extrapolates=False)
 
+    if method.needs_even and len(rising) > 2 and (log or not _is_even(rising, rounding)):
+        raise ValueError(
+            f"{method} needs even nodes on a linear scale, which those of '{axis.name}' are not; "
+            "cubic takes any"
+        )
     density, index = _search_index(rising)
     header = axis_table.make_header(rising, rounding, edge)
     _reach_out(header, extent and [sign * end for end in extent], rounding)
@@ -179,6 +185,11 @@ def _node_table(axis: AxisSpec, values: DType, method: Method, state: int) -> Ax
     header[slots.SIGN :] = sign, inner_rounding, density, state, base, period or 0
     parameters = np.concatenate([header, rising, index])
     return AxisTable(spec.on(len(rising)), len(rising), parameters, shift, cycle)
+
+
+def _is_even(rising: Array, rounding: float) -> bool:
+    steps = np.diff(rising)
+    return bool(np.ptp(steps) <= _EVEN * steps.mean() + 2 * rounding)
 
 
 def _reach_out(header: Array, extent: Any, rounding: float = 0) -> None:

@@ -1,6 +1,7 @@
 """The weights of a filter that is as much wider as the positions are farther apart."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from gpubatch.arrays import Array
 from gpubatch.reference.grids import ALWAYS_ON, round_the_circle, rounding_of
 from gpubatch.reference.means import Bounds, Shares, midpoints
+from gpubatch.reference.windowed import RADII, windowed_sinc
 
-FILTERS = {
+FILTERS: dict[str, Any] = {
     "antialiased linear": lambda d: np.maximum(1 - d, 0),
     "antialiased cubic": lambda d: np.select(
         [d < 1, d < 2], [(1 - d) * (1 + d - 1.5 * d**2), (1 - d) * (2 - d) ** 2 / 2]
     ),
+    **{f"antialiased {name}": partial(windowed_sinc, name) for name in RADII},
 }
 _LEAST_WEIGHT = 1e-6
 
@@ -39,7 +42,8 @@ def axis_filter(
             spacing = np.interp(x, grid[:-1] + np.diff(grid) / 2, np.diff(grid))
             ratio = max(1, np.ptp(cells[target]) / spacing)
         centre = float(np.interp(x, grid, range(len(grid))))
-        taps = np.arange(math.floor(centre - 2 * ratio), math.ceil(centre + 2 * ratio) + 1)
+        reach = ratio * max(RADII.values())
+        taps = np.arange(math.floor(centre - reach), math.ceil(centre + reach) + 1)
         weights = FILTERS[method](abs(taps - centre) / ratio)
         kept = abs(weights) > _LEAST_WEIGHT
         if cycle == len(grid):  # otherwise it goes round, and its nodes come again

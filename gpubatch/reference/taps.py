@@ -6,6 +6,7 @@ import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.reference.grids import ALWAYS_ON, round_the_circle, rounding_of, snap
+from gpubatch.reference.windowed import RADII, windowed_taps
 
 
 class Taps(NamedTuple):
@@ -27,12 +28,19 @@ def axis_taps(
         positions, grid, order = round_the_circle(positions, nodes, period, rounding)
     x, grid = snap(positions, grid, rounding, inner=nodes.dtype.kind == "f")
     outside = ~((x >= grid[0]) & (x <= grid[-1]))
-    if off_grid != "extrapolate" or method in ("nearest", "lower"):
+    if (
+        off_grid != "extrapolate"
+        or method in ("nearest", "lower")
+        or (method in RADII and len(grid) > 2)
+    ):
         x = np.clip(x, grid[0], grid[-1])
     x = np.where(np.isnan(x), grid[0], x)
     if scale == "log":
         x, grid = np.log(x), np.log(grid)
-    found, weights = _taps(x, grid, method)
+    if method in RADII and len(grid) > 2:
+        found, weights = windowed_taps(x, grid, len(np.unique(order)), method)
+    else:
+        found, weights = _taps(x, grid, method)
     off = outside & (off_grid not in ALWAYS_ON)
     weights = [np.where(off | np.isnan(positions), 0, weight) for weight in weights]
     return Taps([order[k] for k in found], weights, off, x, [grid[k] for k in found])

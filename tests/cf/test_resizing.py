@@ -16,7 +16,11 @@ from tests.io.test_ome_zarr import placed, write_image
 
 pytestmark = pytest.mark.slow
 PICTURE = xr.DataArray(np.random.default_rng(0).random((45, 62), "f4"), dims=("y", "x"), name="v")
-FILTERS = {"linear": Image.Resampling.BILINEAR, "cubic": Image.Resampling.BICUBIC}
+FILTERS = {
+    "linear": Image.Resampling.BILINEAR,
+    "cubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+}
 
 
 def by_pillow(shape, method="linear"):
@@ -29,6 +33,7 @@ def by_pillow(shape, method="linear"):
         ("linear", 0.25, 0.7, (11, 43)),
         ("linear", 0.02, 2.5, (1, 155)),
         ("cubic", 1 / 3, 0.3, (15, 19)),
+        ("lanczos", 0.4, 0.13, (18, 8)),
     ],
 )
 def test_a_resized_picture_is_pillows(approx, method, down, across, shape):
@@ -88,7 +93,7 @@ def test_other_methods_take_a_factor():
     [
         ({"to": {"factor": 0.001}}, "makes 0 pixels of 62"),
         ({"to": {"factor": 2}, "off_grid": 0}, "takes no units, log scale or off_grid"),
-        ({"to": [1, 5], "antialias": True, "method": "pchip"}, "widens linear or cubic"),
+        ({"to": [1, 5], "antialias": True, "method": "pchip"}, "widens linear, cubic"),
     ],
 )
 def test_refusals(axis, message):

@@ -46,7 +46,7 @@ def cell_means(centres):
 
 
 @pytest.mark.parametrize("stretch", [0, 0.4])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, x in METHODS.items() if not x.needs_even])
 def test_the_order_holds_up_to_the_edge(method, stretch):
     orders = np.log2(errors(method, 64, stretch) / errors(method, 128, stretch))
     np.testing.assert_allclose(orders, ORDERS[method], atol=0.1)
