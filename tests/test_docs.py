@@ -18,7 +18,7 @@ from tests.helpers import ROOT, load, save
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "workflows/README.md"])
 # The other pages' commands need a queue, have placeholders, or take minutes.
-FOLLOWED = [ROOT / "README.md", ROOT / "docs/starting.md"]
+FOLLOWED = [ROOT / "README.md", ROOT / "docs/starting.md", ROOT / "docs/grids.md"]
 ON_ERA5 = {"input": "{path: era5.zarr}", "axes": "{latitude: {to: [10, 20]}}"}
 
 

@@ -12,6 +12,7 @@ from scipy.interpolate import PchipInterpolator, RegularGridInterpolator, interp
 
 import gpubatch
 from gpubatch import approx1, approx2
+from tests.grids import samples
 from tests.helpers import ROOT
 from tests.kernels import test_arrayfire
 
@@ -150,3 +151,14 @@ def test_the_same_calls_as_opencv(rng):
     same(approx2(v, py, px, axes=(0, 1), off_grid="clamp"), theirs)
     py, px = np.ix_(*((np.arange(new) + 0.5) * old / new - 0.5 for old, new in [(5, 8), (6, 11)]))
     same(approx2(v, py, px, axes=(0, 1), off_grid="clamp"), cv2.resize(v, (11, 8)))
+
+
+def test_the_same_call_as_rioxarray():
+    import rioxarray  # noqa: F401
+    from rasterio.enums import Resampling
+
+    scene = samples.projected(32633, 500, (60, 70), (5_000_000, 400_000)).set_coords("map").f
+    ours = gpubatch.interp(scene, grid={"crs": "EPSG:3035", "resolution": 400})
+    theirs = scene.rio.reproject_match(ours, Resampling.bilinear, nodata=np.nan)
+    assert ours.count() > 0.9 * theirs.count() > 1000
+    assert np.nanmax(abs(ours.values - theirs.values)) < 1e-5

@@ -24,6 +24,9 @@ def test_a1b_regrid_matches_xarray(tmp_path):
     [
         ("levels_to_altitudes", "difference from xgcm"),
         ("ocean_across_the_seam", "lost: 0"),
+        ("ocean_model", "on the model's own grid"),
+        ("regional_winds", "difference from the westerly"),
+        ("levels_and_a_grid", "the same values as two jobs"),
         ("resample_mri", "difference from SciPy"),
         ("warp_images", "difference from OpenCV"),
         ("sample_stations", "difference from xarray.interp"),

@@ -89,9 +89,10 @@ def test_jobs_for_real_files_run(name):
 @pytest.mark.parametrize(
     "name", ["mesh_C4_synthetic_float", "orca2_votemper", "NEMO/nemo_1m_20150101-20150201_grid-T"]
 )
-def test_grids_that_are_out_of_scope_are_named(name):
-    assert "curvilinear or scattered" in refusal(SAMPLES / f"{name}.nc")
-    assert list(Path().iterdir()) == []
+@pytest.mark.slow
+def test_cells_that_are_in_no_rows_and_columns_get_a_grid(name):
+    assert set(init(SAMPLES / f"{name}.nc")["grid"]["to"]) == {"resolution"}
+    assert "axes" not in JOB.read_text()
 
 
 def test_paths_are_relative_to_the_job_file(tmp_path):

@@ -37,7 +37,7 @@ def completed(text, defaults=None):
     absent = [
         f"{key}: {x}"
         for key, x in (MINIMAL | (defaults or {})).items()
-        if not re.search(f"(?m)^{key}:", text)
+        if not re.search(f"(?m)^({key}{'|grid' * (key == 'axes')}):", text)
     ]
     return "\n".join([*absent, text])
 

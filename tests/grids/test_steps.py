@@ -20,6 +20,7 @@ def with_levels(data):
     )
 
 
+@pytest.mark.slow
 def test_surface_and_upper_air_share_a_job():
     data = with_levels(samples.graticule(20)).assign(zonal=lambda x: x.f.mean("lon"))
     axes = {**LEVELS, "lat": [10.0, 25.0], "lon": [5.0]}

@@ -1,0 +1,58 @@
+"""The direct path for NetCDF-4, against the library."""
+
+import netCDF4
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpubatch.errors import StoreError
+from gpubatch.io.inputs import netcdf_input
+from gpubatch.io.inputs.formats import open_dataset
+from gpubatch.io.location import Location
+
+SHAPE = (5, 7, 9)
+
+
+@pytest.fixture(autouse=True)
+def _any_size(monkeypatch):
+    monkeypatch.setattr(netcdf_input, "_FEWEST_DIRECT", 0)
+
+
+def written(path, dtype="f4", rows=SHAPE[0], **options):
+    with netCDF4.Dataset(path, "w") as file:
+        for dim, size in zip("tyx", SHAPE, strict=True):
+            file.createDimension(dim, size)
+        endian = "big" if dtype[0] == ">" else "native"
+        variable = file.createGroup("g").createVariable(
+            "v", dtype, tuple("tyx"), endian=endian, **options
+        )
+        variable[:rows] = np.arange(np.prod(SHAPE)).reshape(SHAPE)[:rows] % 101
+        variable.set_auto_mask(False)
+        expected = variable[:]
+    return open_dataset(Location(str(path), {}), "input", "g").variables["v"].data, expected
+
+
+@given(
+    st.sampled_from(["f4", ">f8", "i2", "u1"]),
+    st.none() | st.tuples(*(st.integers(1, n) for n in SHAPE)),
+    st.fixed_dictionaries(dict.fromkeys(("zlib", "shuffle", "fletcher32"), st.booleans())),
+    st.sampled_from([2, 5]),
+    st.tuples(*(st.lists(st.integers(0, n), min_size=2, max_size=2, unique=True) for n in SHAPE)),
+)
+@settings(max_examples=60)
+def test_any_region_is_what_the_library_reads(tmp_path_factory, dtype, chunks, filters, rows, ends):
+    options = {"chunksizes": chunks, **filters} if chunks else {}
+    data, expected = written(tmp_path_factory.mktemp("a") / "in.nc", dtype, rows, **options)
+    assert (data._chunks is None) == bool(options.get("fletcher32"))
+    region = tuple(slice(*sorted(x)) for x in ends)
+    np.testing.assert_array_equal(data[region], expected[region])
+
+
+def test_a_corrupt_chunk_names_its_file(tmp_path):
+    data, _ = written(path := tmp_path / "in.nc", zlib=True, chunksizes=(1, 7, 9))
+    with path.open("r+b") as file:
+        file.seek(data._chunks.starts[3, 0, 0] + 20)
+        file.write(b"damage")
+    with pytest.raises(StoreError, match=r"in\.nc.*corrupt"):
+        data[slice(0, 5), slice(0, 7), slice(0, 9)]
