@@ -159,6 +159,6 @@ def test_the_same_call_as_rioxarray():
 
     scene = samples.projected(32633, 500, (60, 70), (5_000_000, 400_000)).set_coords("map").f
     ours = gpubatch.interp(scene, grid={"crs": "EPSG:3035", "resolution": 400})
-    theirs = scene.rio.reproject_match(ours, Resampling.bilinear, nodata=np.nan)
+    theirs = scene.rio.reproject_match(ours, resampling=Resampling.bilinear, nodata=np.nan)
     assert ours.count() > 0.9 * theirs.count() > 1000
     assert np.nanmax(abs(ours.values - theirs.values)) < 1e-5

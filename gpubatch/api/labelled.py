@@ -15,6 +15,7 @@ from xarray.indexes import PandasIndex
 from gpubatch.api.grid_argument import grid_settings
 from gpubatch.api.lazy import any_array, as_source
 from gpubatch.api.xarray_variables import dataset_of, decoded, result_of
+from gpubatch.arrays.held import OnGpu
 from gpubatch.backends.registry import device_named
 from gpubatch.cf import times
 from gpubatch.cf.choosing import BOUNDS, NODES, OLD_GRID
@@ -171,7 +172,7 @@ def _cautions(contents: Contents) -> Iterator[str]:
         if reason not in (NODES, BOUNDS, OLD_GRID):
             yield f"interp left out '{name}': {reason}"
     for x in (field.values for field in contents.fields):
-        if x.encoding.limits and not x.is_lazy and is_masked(x):
+        if x.encoding.limits and not (x.is_lazy or isinstance(x.data, OnGpu)) and is_masked(x):
             yield f"the valid range of '{x.name}' masked values; to keep them, pass mask='declared'"
     for axis in contents.axes:
         if axis.are_instants and (bounds := axis.node_attrs.get("bounds")):

@@ -8,12 +8,12 @@ import numpy as np
 
 from gpubatch.arrays import Array
 
-ABSENT = 0  # the version of a chunk that is not stored
+ABSENT = 2  # the stamp of a chunk that is not stored: even, as all versions made from it are
 Stamps: TypeAlias = Callable[[str], int]  # the version of the stored object at a path
 
 
 def number_of(*things: object) -> int:
-    """A hash of 64 bits. It is odd, so a product with it keeps versions apart, and none absent."""
+    """A hash of 64 bits. It is odd, so a product with it keeps versions apart, and their parity."""
     return int.from_bytes(hashlib.blake2b(repr(things).encode(), digest_size=8).digest()) | 1
 
 

@@ -118,7 +118,8 @@ class Backend(ABC):
     def lack_of_float64(self) -> str:
         return (
             f"{self.description} has no float64, which this work needs. Use another device; or "
-            "give values, positions and nodes as float32, to a method that is not between cells."
+            "give values, positions and nodes as float32, to a method that is not between cells, "
+            "on axes that have no period."
         )
 
     @abstractmethod

@@ -14,6 +14,7 @@ from gpubatch.arrays import Array
 from gpubatch.backends.gpu.c_source import CUDA, ENTRY, Source
 from gpubatch.backends.gpu.gpu_backend import GpuBackend, Runner, Stream
 from gpubatch.backends.gpu.launch import THREADS_PER_BLOCK
+from gpubatch.backends.registry import open_backend
 from gpubatch.errors import JobRefusedError
 
 # Contraction would let two specialisations of one formula round differently.
@@ -67,6 +68,9 @@ class CudaBackend(GpuBackend):
 
     def __init__(self) -> None:
         self._thread = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_backend, ("cuda",)
 
     @property
     def description(self) -> str:

@@ -69,7 +69,7 @@ def resolve_contents(
 
     for values, handling in chosen.items():
         values = values if values.is_numeric else times.as_counts(values)
-        if (field := field_of(values, handling)).operator.dtype.kind in "iu":
+        if (field := field_of(values, handling)).operator.dtype.kind in "iub":
             field = field_of(values := _with_fill_if_needed(field, source, leaves_gaps), handling)
         fields.append(field)
         concluded += [*handling.conclusions, *_how_decoded(values)]
@@ -160,7 +160,8 @@ def _with_fill_if_needed(
     values = field.values
     if values.default_fill is not None:
         return values if leaves_gaps(field) else without_idle_fill(values)
-    is_map = bool(field.regrid) or roles.is_map_of_classes(values, source)
+    is_flag = field.operator.dtype.kind == "b"
+    is_map = bool(field.regrid) or (not is_flag and roles.is_map_of_classes(values, source))
     lacks_fill = is_map and not field.encoding.missing
     return roles.with_spare_fill(values) if lacks_fill and leaves_gaps(field) else values
 

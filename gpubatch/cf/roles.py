@@ -135,14 +135,14 @@ def with_spare_fill(values: Variable) -> Variable:
         is_free = stored.itemsize > 2 or not may_hold(values, fill)
         if is_free:
             return replace(values, attrs={**values.attrs, "_FillValue": fill})
-    elif not values.is_lazy and values.nbytes <= MOST_INSPECTED_BYTES:
+    elif stored.kind != "b" and not values.is_lazy and values.nbytes <= MOST_INSPECTED_BYTES:
         held = np.asarray(values.data[whole(values.shape)]).view(stored)
         ends = np.iinfo(stored)
         if (spare := np.setdiff1d(np.arange(ends.min, ends.max + 1), held)).size:
             fill = int(spare[0 if ends.min else -1])
             return replace(values, attrs={**values.attrs, "_FillValue": fill})
-    attrs = {key: x for key, x in values.attrs.items() if key != "_Unsigned"}
-    wide = np.dtype(f"i{2 * stored.itemsize}")
+    attrs = {key: x for key, x in values.attrs.items() if key not in ("_Unsigned", "dtype")}
+    wide = np.dtype("i1" if stored.kind == "b" else f"i{2 * stored.itemsize}")
     wider = mapped_as_read(values.data, partial(_widened, stored, wide), wide)
     return replace(values, data=wider, attrs={**attrs, "_FillValue": int(np.iinfo(wide).min)})
 

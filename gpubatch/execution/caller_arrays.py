@@ -155,4 +155,6 @@ def _substituted(field: Field, others: dict[Variable, Variable]) -> Field:
         replace(x, variables=tuple(others.get(y, y) for y in x.variables)) for x in field.positions
     )
     values = others.get(field.values, field.values)
-    return replace(field, values=values, positions=tuple(positions), steps=())
+    return replace(
+        field, values=values, positions=tuple(positions), steps=(), regrid=None, components=()
+    )

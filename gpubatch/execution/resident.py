@@ -88,7 +88,9 @@ class _ResidentReader(Reader):
 
     def positions(self, number: int, region: Region, dtype: Any) -> Any:
         given = self._field.positions[number]
-        if all(device_holding(x) == "cpu" for each in given.variables for x in _arrays_of(each)):
+        held = (x for each in given.variables for x in _arrays_of(each))
+        are_times = any(x.to_ticks for x in given.variables)  # which only the host converts
+        if are_times or all(device_holding(x) == "cpu" for x in held):
             return super().positions(number, region, dtype)
         arrays = []
         for variable in given.variables:

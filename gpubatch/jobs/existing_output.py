@@ -45,7 +45,7 @@ def compare(prepared: Prepared, record: Record) -> Comparison:
     alike = prepared.chunked_as(job)
     if difference := alike.identity.difference_from(job):
         return Comparison(prepared, None, difference)
-    if not (path := alike.identity.changed_input(job)):
+    if not (path := alike.identity.changed_input(job) or alike.identity.raced_input(job)):
         return Comparison(alike, set())
     difference = f"an output of this job, but the input {path} has changed since"
     if shrunk := alike.identity.shrunk_from(job):

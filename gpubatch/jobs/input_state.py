@@ -12,7 +12,7 @@ import numpy as np
 
 from gpubatch.arrays import Array, Edges, Region
 from gpubatch.arrays.regions import pieces, span, whole
-from gpubatch.arrays.versions import ABSENT, Stamps, number_of, versions_of
+from gpubatch.arrays.versions import Stamps, number_of, versions_of
 from gpubatch.cf.axes import ResolvedAxis
 from gpubatch.cf.contents import Contents
 from gpubatch.cf.fields import Field
@@ -67,13 +67,21 @@ class InputState:
             "variables": {label: self._state(x) for label, x in self._variables.items()},
         }
 
-    def differs_under(self, stamps: Stamps) -> bool:
-        """Whether any chunk that a worker may read has another version under these stamps."""
-        for x in self._variables.values():
+    def doubted(self, record: Mapping[str, Any], stamps: Stamps) -> dict[str, Any] | None:
+        """Its record, if any chunk that a worker may read has another version under these stamps.
+
+        Either version may have been read, so such a chunk is given one that matches neither.
+        """
+        states = {}
+        for label, x in self._variables.items():
             then, now = versions_of(x.data, self._stamps), versions_of(x.data, stamps)
-            if not x.is_in_memory and (then is None or now is None or (then != now).any()):
-                return True
-        return False
+            differs = np.array(True) if then is None or now is None else then != now
+            if differs.any() and not x.is_in_memory:
+                state = record["variables"][label]
+                versions = _unpacked(state["versions"], np.uint64)
+                versions = np.where(differs.ravel(), versions + np.uint64(2), versions)
+                states[label] = state | {"versions": _packed(versions)}
+        return {**record, "variables": record["variables"] | states} if states else None
 
     def comparable_fields(self, earlier: Mapping[str, Any]) -> list[Field]:
         """Those that are computed as they were, along axes that have at most grown."""
@@ -113,7 +121,7 @@ class InputState:
             new.append(there[same])
         before, now = before[np.ix_(*old)], now[np.ix_(*new)]
         changed[np.ix_(*new)] = before != now
-        vanished[np.ix_(*new)] = (before != ABSENT) & (now == ABSENT)
+        vanished[np.ix_(*new)] = before % 2 > now % 2 if not state["by_content"] else False
         return Changes(ours, changed, vanished)
 
     def _state(self, variable: Variable) -> dict[str, Any]:
@@ -144,6 +152,7 @@ class InputState:
             field.dims,
             field.encoding,
             [method.name for method in field.methods],
+            [(x.columns.formula, list(x.columns.terms)) for x in field.steps if x.columns],
             sorted(
                 (x.subject, x.rule) for x in self._contents.conclusions if x.subject in subjects
             ),

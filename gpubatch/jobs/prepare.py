@@ -40,6 +40,7 @@ from gpubatch.planning.blocks import count_blocks
 from gpubatch.planning.workload import Limits
 
 MAX_STORED_OBJECTS = 10**8
+_RESERVED_SUFFIXES = (".replacement", ".weights")
 
 
 Cuts: TypeAlias = Mapping[str, tuple[Shape, Shape | None]]  # chunks and shards, by array
@@ -92,10 +93,10 @@ class Prepared:
         alike.identity = self.identity._replace(group=lay_out(self._job, self.contents, cuts))
         return alike
 
-    def has_changed(self) -> bool:
-        """Whether any chunk that the job may read has been altered since it was prepared."""
+    def changed_sources(self) -> dict[str, Any] | None:
+        """What to record of the inputs, if a chunk that the job may read has since been altered."""
         stamps = self._sources.stamps_now()
-        return stamps is not None and self.state.differs_under(stamps)
+        return self.state.doubted(self.identity.sources(), stamps) if stamps else None
 
 
 def output_location(job: Job) -> Location:
@@ -116,6 +117,10 @@ def input_locations(job: Job) -> list[Location]:
 
 def check_targets(job: Job, *, report: Path | None) -> None:
     output, inputs = output_location(job), input_locations(job)
+    if not output.is_remote and (suffix := Path(output.path).suffix) in _RESERVED_SUFFIXES:
+        raise JobRefusedError(
+            f"output.path: a name that ends in {suffix} is kept for the work of another output"
+        )
     for location in guarded_locations(job):
         check_apart(location, inputs)
     record_at(objects_at(output))

@@ -146,12 +146,15 @@ class _Run:
             with ExitStack() as cluster:
                 outcome, figures = self._compute(cluster)
             self._lease.check(anew=True)
-            if self.prepared.has_changed():
+            if sources := self.prepared.changed_sources():
                 self._store.suspend()
+                self._store.doubt(sources)
                 return None
             self._store.publish(outcome)
         except BaseException as error:
-            self._suspend(error)
+            # A file that is replaced in mid-read looks corrupt.
+            if self._suspend(error) and isinstance(error, JobFailedError):
+                return None
             raise
         return outcome | {key: figures[key] for key in _FIGURES}
 
@@ -203,8 +206,9 @@ class _Run:
         self._lease.check()
         self._store.add(entries)
 
-    def _suspend(self, error: BaseException) -> None:
-        target = self._store.objects.location
+    def _suspend(self, error: BaseException) -> bool:
+        """Saves what is done, and says whether what the run reads has changed."""
+        target, sources = self._store.objects.location, None
         with suppress(GpubatchError):
             if self._store.has_begun:
                 self._lease.check()
@@ -213,6 +217,11 @@ class _Run:
                     error.add_note(
                         f"Finished chunks kept: {kept:,}{where}. Run the job again to resume."
                     )
+                with suppress(OSError):  # the input may be gone
+                    sources = self.prepared.changed_sources()
+                if sources:
+                    self._store.doubt(sources)
         if self._is_replacement:
             with suppress(OSError):
                 Path(target.path).rmdir()
+        return bool(sources)

@@ -1,6 +1,7 @@
 """Where a job keeps the weights and positions of its `grid`, so that a resume finds them."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -73,6 +74,7 @@ def beside_tables(resources: Resources, contents: Contents) -> Resources:
         for y in x.components
         if y.regrid
     )
-    kept = int(min(needed, _SHARE_OF_MEMORY * resources.memory))
+    on_device = resources.device_memory  # which holds a copy of each tile that is kept
+    kept = int(min(needed, _SHARE_OF_MEMORY * min(resources.memory, on_device or math.inf)))
     contents.horizontal.regridding.cache.resize(max(kept, 1))
-    return resources._replace(reserved=kept)
+    return resources._replace(reserved=kept, device_memory=on_device and on_device - kept)

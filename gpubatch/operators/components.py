@@ -109,7 +109,8 @@ class _Own(Forwarded):
         out[...] = self.view(region)
 
     def view(self, region: Region) -> Array:
-        return self.inputs.positions(self._number, region, self.encodings[0].stored)
+        stored = self.encodings[0].stored
+        return self.beside_values(self.inputs.positions(self._number, region, stored))
 
     def positions(self, number: int, region: Region, dtype: Any) -> Array:
         return self.inputs.positions(self._number + 1 + number, region, dtype)

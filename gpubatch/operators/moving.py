@@ -55,4 +55,7 @@ class _Step(Forwarded):
         return self.inputs.view(region)
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        return self._kept[key] if key in self._kept else self._kept.setdefault(key, make())
+        if key not in self._kept:
+            self._kept[key] = make()
+            self.context.backend.wait()  # it was uploaded on another queue than kernels use
+        return self._kept[key]

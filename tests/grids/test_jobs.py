@@ -117,3 +117,19 @@ def test_regrid_init_and_plan(tmp_path):
         "shape"
     ] == [18, 36]
     assert 0.8 < cli("plan", "jobs/like.yaml")["off_grid"]["share"] < 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["in.nc", "in.zarr"])
+def test_a_regional_mask_of_booleans_is_missing_off_its_grid(tmp_path, name):
+    lat, lon = np.arange(10.0, 20), np.arange(30.0, 40)
+    data = xr.Dataset({"land": (("lat", "lon"), lat[:, None] + 0 * lon > 14)})
+    data = data.assign_coords(
+        lat=("lat", lat, {"units": "degrees_north"}), lon=("lon", lon, {"units": "degrees_east"})
+    )
+    (data.to_netcdf if name == "in.nc" else data.to_zarr)(tmp_path / name)
+    to = {"resolution": 4, "bounds": [28, 8, 48, 20]}
+    job = {"input": {"path": str(tmp_path / name)}, "output": {"path": str(tmp_path / "out.zarr")}}
+    found = xr.open_zarr(gpubatch.run(job | {"grid": {"to": to}})["output"]).land
+    np.testing.assert_array_equal(found.sel(lat=[10, 18], lon=[34, 46]), [[0, np.nan], [1, np.nan]])
+    np.testing.assert_array_equal(xr.decode_cf(gpubatch.interp(data, grid=to)).land, found)

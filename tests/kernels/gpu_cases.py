@@ -62,6 +62,15 @@ def _packed(**device):
     return gpubatch.interp(data, {"x": np.linspace(0, 7, 70)}, missing="skip", **device).values
 
 
+def _between_grids(method):
+    y, x = np.mgrid[:9, :11].astype(float)
+    at = {"lat": (("y", "x"), 40 + y + x / 5), "lon": (("y", "x"), 10 + x - y / 5)}
+    data = xr.DataArray(_values(19, 9, 11), at, ("time", "y", "x"))
+    return lambda **device: (
+        gpubatch.interp(data, grid={"resolution": 2}, method=method, **device).values
+    )
+
+
 def _call(values, *positions, **options):
     approx = getattr(gpubatch, f"approx{len(positions)}")
     return lambda **device: approx(values, *positions, **options, **device)
@@ -88,6 +97,8 @@ CASES = {
     "one column": _call(_values(1, 90), _positions(90, 300), nodes=_columns(9, 90)[:1]),
     "layers": _levels("conservative"),
     "bounded layers": _bounded_layers,
+    "overlaps": _between_grids("conservative"),
+    "mode of overlaps": _between_grids("mode"),
 }
 
 

@@ -1,5 +1,6 @@
 """`--update` computes only the chunks whose inputs differ, and gives a fresh run's values."""
 
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +12,8 @@ import zarr
 
 import gpubatch
 from gpubatch.config.loading import load_job
-from gpubatch.errors import JobFailedError, JobRefusedError
+from gpubatch.errors import GpubatchError, JobFailedError, JobRefusedError
+from gpubatch.io.inputs import job_inputs
 from gpubatch.jobs.verify import verify_job
 from tests.helpers import climate, gpubatch_cli, job_for, line, load, save, write_job
 from tests.resume.conftest import TIMES
@@ -233,3 +235,61 @@ def test_the_command_says_what_it_computed(tmp_path):
     assert "Updated: 1 of 5 chunks were computed." in ended.stdout
     record = json.loads(Path(tmp_path, "out.zarr/t/.gpubatch/job.json").read_text())
     assert record["layout"]["t"][1][0] == 5
+
+
+@slow
+def test_another_fill_value_is_seen_in_chunks_that_are_not_stored(tmp_path):
+    group = zarr.create_group(path := tmp_path / "in.zarr")
+    array = group.create_array("v", shape=(2, 4), chunks=(1, 4), dtype="f4", fill_value=1)
+    array[0] = 5
+    job = {"input": {"path": str(path)}, "output": {"path": str(tmp_path / "out.zarr")}}
+    gpubatch.run(job := job | {"axes": {"1": {"to": [0.5]}}})
+    stated = json.loads((file := path / "v/zarr.json").read_text())
+    file.write_text(json.dumps(stated | {"fill_value": 3}))
+    assert load(gpubatch.run(job, update=True)["output"]).v.values.ravel().tolist() == [5, 3]
+
+
+@slow
+def test_what_was_computed_from_a_chunk_that_is_then_restored_is_not_kept(disk):
+    chunk, kept = Path(disk.source.location.path, "t/c/5/0/0"), Path(disk.output.location.path)
+    kept, written = kept.with_name("kept"), []
+
+    def swap_and_then_stop(key):
+        if not written:
+            chunk.rename(kept)
+            shutil.copy(chunk.parents[2] / "0/0/0", chunk)
+        if key.startswith(f"t/c/{TIMES - 1}/"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        written.append(key)
+
+    disk.before_write = swap_and_then_stop
+    with pytest.raises(GpubatchError):
+        disk.run()
+    disk.before_write = lambda _key: None
+    kept.replace(chunk)
+    disk.run()
+    disk.assert_right()
+
+
+@slow
+def test_a_file_that_is_replaced_as_it_is_opened_is_read_again(tmp_path, monkeypatch):
+    for name, value in (("in.nc", 1.0), ("new", 2.0)):
+        xr.Dataset({"v": ("x", [value] * 4)}, {"x": range(4)}).to_netcdf(tmp_path / name)
+
+    def open_and_replace(*arguments):
+        monkeypatch.undo()
+        dataset = job_inputs.open_dataset(*arguments)
+        (tmp_path / "new").replace(tmp_path / "in.nc")
+        return dataset
+
+    monkeypatch.setattr(job_inputs, "open_dataset", open_and_replace)
+    job = {"input": {"path": str(tmp_path / "in.nc")}, "axes": {"x": {"to": [0.5]}}}
+    job["output"] = {"path": str(tmp_path / "out.zarr")}
+    gpubatch.run(job)
+    assert load(gpubatch.run(job, update=True)["output"]).v.item() == 2
+
+
+def test_an_output_may_not_take_the_name_of_a_replacement(disk):
+    disk.job["output"]["path"] += ".replacement"
+    with pytest.raises(JobRefusedError, match="kept for the work of another output"):
+        gpubatch.run(disk.job)

@@ -38,9 +38,9 @@ class Hdf5Chunks(NamedTuple):
         shape, grid = tuple(int(x[-1]) for x in edges), [len(x) - 1 for x in edges]
         with h5py.File(path, "r", locking=False) as file:
             array = file.get(name)
-            if getattr(array, "shape", None) != shape or array.dtype.newbyteorder(
-                "="
-            ) != dtype.newbyteorder("="):
+            if getattr(array, "shape", None) != shape or array.file.filename != file.filename:
+                return None
+            if array.dtype.newbyteorder("=") != dtype.newbyteorder("="):
                 return None
             settings, starts, sizes = array.id.get_create_plist(), *np.full((2, *grid), -1)
             filters = tuple(settings.get_filter(k)[0] for k in range(settings.get_nfilters()))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,18 +37,24 @@ class JobInputs:
         self._keys: dict[str, str] = {}  # the job's names for them
         self._used: Collection[str] = ()
         self._stamps: dict[str, int] = {}  # of stored objects, by path
+        self._early_listings: dict[str, dict[str, Stat]] = {}
 
     def open(self, stored: Input | Stored, key: str) -> Dataset:
         location = Location(stored.path, stored.storage_options)
         for earlier, dataset in self._opened:
             if earlier == location:
                 return dataset
-        group = (stored.group or "").strip("/") if isinstance(stored, Input) else ""
+        group = (stored.group or "") if isinstance(stored, Input) else ""
+        group = "/".join(filter(None, group.split("/")))
         if isinstance(stored, Input):
             self._group, self._mask = group, stored.mask
         if stored.path.startswith(SAMPLE_PREFIX):
             dataset = self._open_sample(stored.path.removeprefix(SAMPLE_PREFIX))
         else:
+            # A library goes on reading the file that it opened, whatever takes its place.
+            if not location.is_remote and (found := format_of(location, key)).is_files:
+                with suppress(StoreError, OSError):  # opening it says what is wrong
+                    self._early_listings[str(location)] = found.listing(location, ())
             dataset = open_dataset(location, key, group, self._mask)
         dataset = _with_zarr_arrays(dataset) if self._by_zarr_alone else dataset
         self._opened.append((location, dataset))
@@ -66,7 +73,7 @@ class JobInputs:
             if location.path.startswith(SAMPLE_PREFIX):
                 found[location.path] = "generated"
                 continue
-            listing = self._listing(location, dataset)
+            listing = self._early_listings.get(str(location)) or self._listing(location, dataset)
             self._stamps |= _stamps(location, listing)
             links = {Path(x.target).parent: x.target for x in listing.values() if x.target}
             for output in outputs:

@@ -100,6 +100,11 @@ class Identity(NamedTuple):
             (path for path, x in pairs if x not in (None, theirs["inputs"].get(path))), None
         )
 
+    def raced_input(self, theirs: Mapping[str, Any]) -> str | None:
+        """The job's own input, if a recorded job read other things than its fingerprints show."""
+        is_same = "sources" not in theirs or theirs["sources"] == self.as_record()["sources"]
+        return None if is_same else next(iter(self.inputs))
+
     @property
     def _decoding(self) -> dict[str, str]:
         """For each array, the attributes that say what its stored numbers mean."""

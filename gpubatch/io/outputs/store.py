@@ -139,6 +139,11 @@ class OutputStore:
             self._clear()
         return kept
 
+    def doubt(self, sources: dict[str, Any]) -> None:
+        """Record another state of the inputs, unless the output has been removed."""
+        if self._record and self.objects.size(self._record.job_key) is not None:
+            self._record.describe(self._record.job | {"sources": sources})
+
     def publish(self, summary: dict[str, Any]) -> None:
         record, listing = self._record, contents_of(self.objects)
         assert record is not None

@@ -73,7 +73,12 @@ def propose(
     except ValueError as error:
         problems.append(f"a grid, since {error}")
     if target or (located and (scattered or not is_graticule(located.grid))):
-        proposals.append(_checked(*_onto_grid(located, target), source, opener))
+        try:
+            proposals.append(_checked(*_onto_grid(located, target), source, opener))
+        except ValueError as error:
+            if target:
+                raise
+            problems.append(f"a grid, since {error}")
     elif scattered and not located:
         problems.append(f"found no grid along {', '.join(scattered)}. {LOOKED_FOR} {HOW_TO_GIVE}")
     if located and proposals:
