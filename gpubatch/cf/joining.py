@@ -1,6 +1,7 @@
 """Joins files end to end along the one dimension whose coordinate differs between them."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,12 @@ def join(files: Mapping[str, Dataset]) -> Dataset:
     for name, other in others:
         if odd := set(first.variables) ^ set(other.variables):
             raise ValueError(f"only one of {first_name} and {name} has '{min(odd)}'")
+        for x in first.variables.values():
+            if _is_another_mapping(x, other.variables[x.name]):
+                raise ValueError(
+                    f"{first_name} and {name} are in different coordinate systems, by their "
+                    f"grid mapping '{x.name}'. Narrow the glob, or regrid each on its own."
+                )
     labels = {
         dim: _labels([x.variables[dim] for x in files.values()])
         for dim in first.dims
@@ -51,6 +58,14 @@ def join(files: Mapping[str, Dataset]) -> Dataset:
     ordered = [files[names[k]] for k in order]
     variables = {name: _join_variable(name, dim, ordered) for name in first.variables}
     return replace(ordered[0], variables=variables)
+
+
+def _is_another_mapping(ours: Variable, theirs: Variable) -> bool:
+    if math.prod(ours.shape) > 1 or str(ours.attrs) == str(theirs.attrs):
+        return False
+    from gpubatch.cf.horizontal import mappings  # slow to import, and seldom needed
+
+    return mappings.is_mapping(ours) and not mappings.mean_the_same(ours, theirs)
 
 
 def _labels(parts: list[Variable]) -> list[Array]:

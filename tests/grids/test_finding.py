@@ -5,6 +5,10 @@ import pytest
 import xarray as xr
 
 import gpubatch
+from gpubatch.api.xarray_variables import dataset_of
+from gpubatch.cf.horizontal import mappings
+from gpubatch.cf.horizontal.finding import Finder
+from gpubatch.cf.joining import join
 from gpubatch.errors import JobRefusedError
 from tests.grids import samples
 from tests.grids.samples import EAST, NORTH, error_of, known
@@ -193,3 +197,172 @@ def test_staggered_variables_use_their_own_grids():
 def test_refusals_name_their_cause(data, keys, says):
     with pytest.raises(JobRefusedError, match=says):
         gpubatch.interp(data, **{"grid": 3, **keys})
+
+
+def tilted(j, i):
+    return -40 + i - 0.4 * j, 10 + 0.9 * j + 0.35 * i
+
+
+def regional(corners=True):
+    return samples.cells_of(tilted, np.arange(30), np.arange(36), corners)
+
+
+@pytest.mark.parametrize(
+    ("y", "x"), [("iy", "jx"), ("grid_yt", "grid_xt"), ("northing", "easting"), ("j", "i")]
+)
+def test_which_dimension_is_x_in_either_order(y, x):
+    data = regional(corners=False).rename(y=y, x=x)
+    for stored in (data, data.transpose()):
+        assert Finder(dataset_of(stored)).grids()[0].dims == (y, x)
+
+
+def test_an_axis_attribute_outranks_a_name():
+    data = regional(corners=False).rename(y="i", x="j")
+    data = data.assign_coords(j=("j", np.arange(36), {"axis": "X"}))
+    assert Finder(dataset_of(data)).grids()[0].dims == ("i", "j")
+
+
+@pytest.mark.parametrize("unit", [1000, 1])
+def test_a_false_origin_beside_kilometres(unit):
+    data = samples.projected(3035, corner=(4e6, 3e6))
+    expected, attrs = regridded(data), data["map"].attrs
+    del attrs["crs_wkt"]
+    attrs |= {key: attrs[key] / unit for key in ("false_easting", "false_northing")}
+    in_km = data.assign_coords({k: (k, data[k].values / 1000, {"units": "km"}) for k in "yx"})
+    np.testing.assert_allclose(regridded(in_km).f, expected.f, rtol=1e-6)
+
+
+@pytest.mark.parametrize("version", ["WKT2_2019", "WKT1_GDAL"])
+def test_an_old_datum_is_shifted(version):
+    from pyproj import CRS, Transformer
+
+    x, y = 139 + np.arange(60) / 3600, 35 - np.arange(60) / 3600
+    east = Transformer.from_crs(4301, 4326, always_xy=True).transform(*np.meshgrid(x, y))[0]
+    mapping = {"grid_mapping_name": "latitude_longitude", "crs_wkt": CRS(4301).to_wkt(version)}
+    data = xr.Dataset({"f": (("y", "x"), east), "map": ((), 0, mapping)}, {"y": y, "x": x})
+    result = gpubatch.interp(data, grid=0.002)
+    assert abs(result.f - result.lon).max() < 0.01 / 3600
+
+
+def test_which_datums_are_plain():
+    plain = ["EPSG:4326", "EPSG:4269", "EPSG:4258", "+proj=longlat +ellps=GRS80"]
+    for text in [*plain, "+proj=longlat +R=6371229 +towgs84=0,0,0"]:
+        assert mappings.is_plainly_geographic(mappings.parse_crs(text)), text
+    for text in ("EPSG:4230", "EPSG:4267", "+proj=longlat +ellps=intl +towgs84=-87,-98,-121"):
+        assert not mappings.is_plainly_geographic(mappings.parse_crs(text)), text
+
+
+def test_files_in_different_systems_are_not_joined():
+    def scene(code, day, **remarks):
+        data = samples.projected(code, 5000, corner=(5e6, 4e5))
+        data["map"].attrs |= remarks
+        return dataset_of(data.assign(f=data.f.expand_dims(day=[day])))
+
+    same = {"a": scene(32632, 0), "b": scene(32632, 1, GeoTransform="0", source="another")}
+    assert join(same).variables["f"].shape[0] == 2
+    with pytest.raises(ValueError, match="a and c are in different coordinate systems"):
+        join({**same, "c": scene(32633, 2)})
+
+
+def like_mom():
+    lon, lat = tilted(np.arange(31)[:, None] - 0.5, np.arange(37) - 0.5)
+    data = regional(corners=False).rename(lon="geolon", lat="geolat", y="yh", x="xh")
+    corners = {"geolon_c": (("yq", "xq"), lon, EAST), "geolat_c": (("yq", "xq"), lat, NORTH)}
+    lines = {"yh": (30, NORTH), "xh": (36, EAST), "yq": (31, NORTH), "xq": (37, EAST)}
+    lines = {k: (k, np.arange(n) + 0.5 * ("h" in k), attrs) for k, (n, attrs) in lines.items()}
+    return data.assign_coords(corners | lines)
+
+
+def test_shared_corners_that_were_left_behind_are_not_used():
+    data = like_mom()
+    flipped = data.isel(yh=slice(None, None, -1))
+    np.testing.assert_allclose(regridded(flipped).f, regridded(data).f, atol=1e-3)
+    for given, count in ((data, 4), (data.transpose(), 4), (data.roll(xh=1, roll_coords=True), 2)):
+        assert len(Finder(dataset_of(given)).grids()[0].uses) == count
+
+
+def test_a_grid_file_must_be_in_the_data_s_order():
+    data = like_mom()
+    bare, static = data.reset_coords(drop=True), data.drop_vars("f")
+    np.testing.assert_allclose(regridded(bare, other=static).f, regridded(data).f)
+    for changed in (bare.isel(yh=slice(None, None, -1)), bare.roll(xh=5, roll_coords=True)):
+        with pytest.raises(JobRefusedError, match=r"another order, in grid\.from\.path"):
+            regridded(changed, other=static)
+
+
+def test_a_grid_file_with_two_grids_that_fit():
+    data = regional(corners=False)
+    bare = data.reset_coords(drop=True)
+    both = data.drop_vars("f").assign_coords(ULAT=data.lat + 0.5, ULONG=data.lon + 0.5)
+    with pytest.raises(JobRefusedError, match="may be at 'lat' or 'ULAT'"):
+        regridded(bare, other=both)
+    bare.f.attrs["coordinates"] = "lon lat"
+    np.testing.assert_allclose(regridded(bare, other=both).f, regridded(data).f)
+
+
+def test_a_stray_projection_is_not_for_latitudes_and_longitudes():
+    data = samples.graticule()
+    result = regridded(data.assign(map=samples.projected()["map"]))
+    np.testing.assert_array_equal(result.f, regridded(data).f)
+
+
+def test_a_rotated_latitude_by_its_long_name():
+    data = samples.graticule()
+    data.lat.attrs = {**NORTH, "long_name": "Rotated latitude"}
+    with pytest.raises(JobRefusedError, match="no grid for 'f'"):
+        regridded(data)
+
+
+def test_icon_s_grid_file():
+    data = samples.triangles()
+    grid = in_radians(data.copy(deep=True)).drop_vars("f").reset_coords()
+    for name, kind in (("lon", "longitude"), ("lat", "latitude")):
+        attrs = {"units": "radian", "long_name": f"{kind} of cell barycenter"}
+        grid[f"{name}_cell_barycenter"] = ("cell", grid[name].values * 0.99, attrs)
+        grid[name].attrs["standard_name"] = f"grid_{kind}"
+    grid["parent_cell_index"] = ("cell", np.arange(data.f.size))
+    result = regridded(xr.Dataset({"f": ("ncells", data.f.values)}), other=grid)
+    np.testing.assert_allclose(result.f, regridded(data).f)
+    assert Finder(dataset_of(grid)).grids()[0].name == "lat"
+
+
+def test_faces_with_no_centres_in_another_file():
+    data = as_mesh("ugrid")
+    result = regridded(xr.Dataset({"f": ("face", data.f.values)}), other=data.drop_vars("f"))
+    np.testing.assert_allclose(result.f, regridded(data).f)
+
+
+def test_a_scrip_file_has_rows_and_columns(run_grid, tmp_path):
+    data, held = regional(), {"grid_dims": ("grid_rank", [36, 30])}
+    for x in ("lat", "lon"):
+        held[f"grid_center_{x}"] = ("grid_size", data[x].values.ravel(), {"units": "degrees"})
+        corners = data[f"{x}_bnds"].values.reshape(-1, 4)
+        held[f"grid_corner_{x}"] = (("grid_size", "grid_corners"), corners, {"units": "degrees"})
+    xr.Dataset(held).to_netcdf(path := tmp_path / "scrip.nc")
+    for f in ((("nj", "ni"), data.f.values), ("ncol", data.f.values.ravel())):
+        result = regridded(xr.Dataset({"f": f}), other=xr.Dataset(held))
+        np.testing.assert_allclose(result.f, regridded(data).f)
+    result = run_grid(samples.graticule(), {"to": {"like": str(path)}})
+    np.testing.assert_allclose(result.f, data.f, atol=0.01)
+
+
+def test_weights_that_do_not_record_their_grids(tmp_path):
+    data, cells = samples.graticule(), np.arange(1, 45 * 90 + 1)
+    weights = xr.Dataset(
+        {"row": ("n_s", cells), "col": ("n_s", cells), "S": ("n_s", cells * 0 + 1.0)}
+    )
+    weights.to_netcdf(bare := tmp_path / "bare.nc")
+    weights.assign(dst_grid_dims=("rank", [90, 45])).to_netcdf(sized := tmp_path / "sized.nc")
+    for path, says in ((bare, "far apart"), (sized, "target has 4,050 cells")):
+        result = gpubatch.interp(data, grid={"to": {"like": data}, "weights": str(path)})
+        np.testing.assert_allclose(result.f, data.f)
+        with pytest.raises(JobRefusedError, match=says):
+            gpubatch.interp(data, grid={"to": {"resolution": 2}, "weights": str(path)})
+
+
+def test_transports_are_turned():
+    data = regional(corners=False)
+    names = {x: data.f.assign_attrs(standard_name=f"ocean_heat_{x}_transport") for x in "xy"}
+    result = gpubatch.interp(data.assign(u=names["x"], v=names["y"]), grid=3)
+    assert result.v.standard_name == "northward_ocean_heat_transport"
+    assert (result.v - result.u).min() > 1

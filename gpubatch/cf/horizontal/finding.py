@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpubatch.arrays.views import Outline
-from gpubatch.cf import conventions, geography
+from gpubatch.cf import conventions, geography, units
 from gpubatch.cf.geography import LATITUDE, LONGITUDE
 from gpubatch.cf.horizontal import mappings, meshes, per_cell
 from gpubatch.cf.horizontal.located import Located, degrees_in
@@ -31,6 +32,14 @@ HOW_TO_GIVE = (
 _Made = TypeVar("_Made")
 _AGREEMENT = 0.05  # of a cell, between a grid mapping and the coordinates of each cell
 _FLOAT32_CHORD = 1e-6
+
+
+class _AmbiguousError(ValueError):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"it may be at {' or '.join(map(repr, names))}, and has no "
+            "`coordinates` attribute to say which. Set grid.from.latitude and longitude."
+        )
 
 
 class Finder:
@@ -86,12 +95,27 @@ class Finder:
         variables = self.dataset.variables
         data = [x for name, x in variables.items() if name not in self.describing and x.is_numeric]
         data.sort(key=lambda x: -math.prod(x.shape))
-        probes = [*data, *(x.uses[0] for x in reversed(self._meshes)), *(x for _, x in self._pairs)]
+        given, found = self._given, list[Located | None]()
+        if not given.latitude and (folded := per_cell.scrip_in_rows(self.dataset)):
+            found += Finder(folded).grids()
+        for x in data:
+            with suppress(_AmbiguousError):  # each of the grids that it may be on is listed below
+                found.append(self.grid_of(x))
+        found += () if given.latitude or given.crs else reversed(self._meshes)
+        latitudes = sorted((x for _, x in self._pairs), key=lambda x: "bounds" not in x.attrs)
+        probes, errors = [*latitudes], []
         lines = [x for x in variables.values() if x.dims == (x.name,)]
         for some in ([x for x in lines if x.is_numeric], *([x] for x in lines)):
             outline = Outline(tuple(x.shape[0] for x in some), np.dtype(float))
             probes.append(Variable("", tuple(x.name for x in some), outline))
-        return [x for x in dict.fromkeys(map(self.grid_of, probes)) if x]
+        for x in probes:
+            try:
+                found.append(self.grid_of(x))
+            except ValueError as error:  # a probe may span dimensions that no data does
+                errors.append(error)
+        if errors and not any(found):
+            raise errors[0]
+        return [x for x in dict.fromkeys(found) if x]
 
     def _once(self, make: Callable[..., _Made], *arguments: Any) -> _Made:
         if (key := (make, *arguments)) not in self._known:
@@ -117,9 +141,8 @@ class Finder:
             return [east], [dataset.require(given.latitude, "grid.from.latitude")]
         bounds = conventions.bounds_variables(dataset)
         found = [x for name, x in dataset.variables.items() if x.dims and name not in bounds]
-        kinds = {
-            x: kind for x in found if (kind := geography.kind_of(x)) and not mappings.is_rotated(x)
-        }
+        kinds = {x: kind for x in found if (kind := geography.kind_of(x))}
+        kinds = {x: kind for x, kind in kinds.items() if not mappings.is_rotated(x, dataset)}
         longitudes, latitudes = ([x for x in kinds if kinds[x] == y] for y in (LONGITUDE, LATITUDE))
         return longitudes, latitudes
 
@@ -164,10 +187,7 @@ class Finder:
             not np.array_equal(candidates[0].read(), x.read(), equal_nan=True)
             for x in candidates[1:]
         ):
-            raise ValueError(
-                f"it may be at {' or '.join(repr(x.name) for x in candidates)}, and has no "
-                "`coordinates` attribute to say which. Set grid.from.latitude and longitude."
-            )
+            raise _AmbiguousError([x.name for x in candidates])
         return next(iter(candidates), None)
 
 
@@ -202,6 +222,7 @@ class FinderInAnother:
 
     def __init__(self, dataset: Dataset, other: Dataset, given: GridSource) -> None:
         self._grids, self._own = Finder(other, given).grids(), Finder(dataset)
+        self._other = other
         self._known: dict[Hashable, Located] = {}
         if not self._grids:
             raise ValueError(f"found no grid in {given.path}. {LOOKED_FOR}")
@@ -215,13 +236,49 @@ class FinderInAnother:
 
     def grid_of(self, variable: Variable) -> Located | None:
         sizes, fixed = variable.sizes, [x for x in self._grids if not x.moves_along]
-        for located in fixed:
-            if tuple(map(sizes.get, located.dims)) == located.grid.shape:
-                return located
+        if named := [x for x in fixed if tuple(map(sizes.get, x.dims)) == x.grid.shape]:
+            located = _likeliest(variable, [x for x in named if {*x.dims} == {*named[0].dims}])
+            for dim in located.dims:
+                _check_labels(self._own.dataset.coordinate(dim), self._other.coordinate(dim))
+            return located
         for located in fixed:
             rank = len(shape := located.grid.shape)
             for start in reversed(range(len(sizes) - rank + 1)):
                 if variable.shape[start : start + rank] == shape:
                     dims = variable.dims[start : start + rank]
-                    return self._known.setdefault((located, dims), replace(located, dims=dims))
+                    found = _likeliest(variable, [x for x in fixed if x.grid.shape == shape])
+                    return self._known.setdefault((found, dims), replace(found, dims=dims))
         return None
+
+
+def _likeliest(variable: Variable, fitting: list[Located]) -> Located:
+    """The one that it names; or else the one with bounds, as ICON's has among its other centres."""
+    listed = str(variable.attrs.get("coordinates", "")).split()
+    fitting = [x for x in fitting if x.name in listed] or fitting
+    first, *rest = [x for x in fitting if any("bounds" in y.attrs for y in x.uses)] or fitting
+    cells = np.linspace(0, first.grid.size - 1, 25).astype(int)
+    for other in (x for x in rest if x.dims == first.dims or x.grid.shape == first.grid.shape):
+        misses = lengths(first.grid.centres(cells) - other.grid.centres(cells))
+        if (misses > _FLOAT32_CHORD + _AGREEMENT * math.sqrt(first.grid.typical_area())).any():
+            raise _AmbiguousError([first.name, other.name])
+    return first
+
+
+def _check_labels(ours: Variable | None, theirs: Variable | None) -> None:
+    """Cells are matched by position, which is wrong if one file was flipped, rolled or moved."""
+    if not (ours and theirs and ours.is_numeric and theirs.is_numeric) or ours.role == "plain":
+        return
+    own, other = (x.read().astype(float) for x in (ours, theirs))
+    gaps = own - other
+    if geography.kind_of(ours) == LONGITUDE:
+        gaps = (gaps + 180) % 360 - 180
+    if len(own) < 2 or not (abs(gaps) > _AGREEMENT * np.median(abs(np.diff(other)))).any():
+        return
+    if own[0] in (0, 1) and (np.diff(own) == 1).all() and not np.array_equal(own, np.sort(other)):
+        return  # it only counts the cells
+    unit = units.stated(ours.attrs)
+    if (unit and unit == units.stated(theirs.attrs)) or (own.argsort() != other.argsort()).any():
+        raise ValueError(
+            f"'{ours.name}' runs from {own[0]:g} to {own[-1]:g}, but has other values, or another "
+            f"order, in grid.from.path: from {other[0]:g} to {other[-1]:g}. Make them the same."
+        )

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays import Array
+from gpubatch.arrays import Array, Region
 from gpubatch.arrays.regions import cut, whole
-from gpubatch.arrays.views import Selected
+from gpubatch.arrays.views import Computed, Selected
 from gpubatch.cf import times, units
 from gpubatch.cf.horizontal.located import (
     Located,
@@ -22,6 +22,7 @@ from gpubatch.cf.horizontal.located import (
 )
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.grids.curvilinear import Curvilinear
+from gpubatch.grids.geometry.vectors import lengths, to_vectors
 from gpubatch.grids.grid import Degrees, Grid
 from gpubatch.grids.lines import Line
 from gpubatch.grids.rectilinear import Rectilinear
@@ -29,7 +30,12 @@ from gpubatch.grids.topology import topology_of
 from gpubatch.grids.unstructured import Unstructured
 
 _CORNERS = re.compile(r"b(ou)?nds?|vert|corner|(^|_)[bc]$")
-_EASTWARD = re.compile(r"n?(x|i|lon).*|.*(_x|lon|longitude)|west_east.*|xi_.*|n?col(umn)?s?")
+# Words in the names of an x and of a y. An i or a j says least, as RegCM's y is `iy`.
+_AXIS_WORDS = (
+    (r"[nij]?(x|lon).*|.*lon(gitude)?|east(ing)?|n?col(umn)?s?", r"n?i(m|dim|ndex)?"),
+    (r"[nij]?(y|lat).*|.*lat(itude)?|north(ing)?|n?rows?|eta", r"n?j(m|dim|ndex)?"),
+)
+_SAMPLED = 16  # cells along each axis
 _FACES = 6  # of a cubed sphere
 Pair = tuple[Variable, Variable]  # a longitude and a latitude
 
@@ -52,9 +58,12 @@ def without_repeats(variables: tuple[Variable, ...], dataset: Dataset) -> tuple[
 def locate_cells(given: Pair, settled: Pair, dataset: Dataset) -> Located:
     """`settled` are the `given` ones without their repeats."""
     pair, stated = tuple(map(in_memory, settled)), _corners_of(given, dataset)
-    dims, shape, uses = pair[1].dims, pair[1].shape, (*settled, *(stated or ()))
+    dims, shape = pair[1].dims, pair[1].shape
     dropped = {dim: 0 for dim in given[1].dims if dim not in dims}
     corners = stated and tuple(in_memory(_at(x, dropped)) for x in stated)
+    if corners and not _surround(corners, pair):
+        stated = corners = None
+    uses = (*settled, *(stated or ()))
     is_cube = len(dims) == 3 and shape[0] == _FACES and not is_temporal(dims[0], dataset)
     if len(dims) == 1 or is_cube or min(shape[-2:]) < 2:
         read = partial(read_degrees, dims, *pair)
@@ -66,7 +75,7 @@ def locate_cells(given: Pair, settled: Pair, dataset: Dataset) -> Located:
 
     steps = [{dims[0]: k} for k in range(shape[0])] if len(dims) == 3 else [{}]
     plane = dims[-2:]
-    if _EASTWARD.fullmatch(plane[0].lower()) and not _EASTWARD.fullmatch(plane[1].lower()):
+    if _eastwardness(plane[0], dataset) > _eastwardness(plane[1], dataset):
         plane = plane[::-1]
     east, north = read_degrees(plane, *(_at(x, steps[0]) for x in pair))
     located = Located(pair[1].name, plane, (), uses, lowest=lowest_of(east))
@@ -83,6 +92,42 @@ def locate_cells(given: Pair, settled: Pair, dataset: Dataset) -> Located:
 
     grids = tuple(map(grid_at, steps))
     return replace(located, dims=plane, grids=grids, moves_along=next(iter(steps[0]), None))
+
+
+def scrip_in_rows(dataset: Dataset) -> Dataset | None:
+    """A SCRIP file lists its cells in one run, and gives their shape with the columns first."""
+    held, found = dataset.variables, {}
+    if "grid_dims" not in held or held["grid_dims"].shape != (2,):
+        return None
+    width, height = map(int, held["grid_dims"].read())
+    for word, kind in (("lon", "longitude"), ("lat", "latitude")):
+        centres, corners = (held.get(f"grid_{x}_{word}") for x in ("center", "corner"))
+        if not centres or centres.shape != (height * width,) or min(height, width) < 2:
+            return None
+        attrs = {"standard_name": kind, **({"bounds": corners.name} if corners else {})}
+        for x in filter(None, (replace(centres, attrs={**centres.attrs, **attrs}), corners)):
+            read = partial(_rows_of, in_memory(x), width)
+            data = Computed((height, width, *x.shape[1:]), x.data.dtype, read)
+            found[x.name] = replace(x, dims=("y", "x", *x.dims[1:]), data=data)
+    return Dataset(found)
+
+
+def _rows_of(flat: Variable, width: int, region: Region) -> Array:
+    rows, columns, *rest = region
+    run = np.asarray(flat.data[(slice(rows.start * width, rows.stop * width), *rest)])
+    return run.reshape(rows.stop - rows.start, width, *run.shape[1:])[:, columns]
+
+
+def _eastwardness(dim: str, dataset: Dataset) -> int:
+    """Positive for an x and negative for a y; larger the more plainly that is said."""
+    attrs = coordinate.attrs if (coordinate := dataset.coordinate(dim)) else {}
+    texts = (attrs.get("axis", ""), attrs.get("standard_name", ""), dim, dim)
+    for rank, text in enumerate(texts):
+        words = re.findall("[a-z]+", str(text).lower())
+        x, y = (any(re.fullmatch(k[rank == 3], word) for word in words) for k in _AXIS_WORDS)
+        if x != y:
+            return (len(texts) - rank) * (x - y)
+    return 0
 
 
 def _at(variable: Variable, indices: dict[str, int]) -> Variable:
@@ -143,6 +188,26 @@ def _are_corners(corners: Variable, centres: Variable) -> bool:
         return corners.is_numeric and others[0] > 2
     shared = (*centres.shape[:-2], *(size + 1 for size in centres.shape[-2:]))
     return corners.is_numeric and len(shared) > 1 and corners.shape == shared
+
+
+def _surround(corners: tuple[Variable, ...], centres: tuple[Variable, ...]) -> bool:
+    """Shared corners have dimensions of their own, so flipping or rolling leaves them behind."""
+    if set(centres[1].dims) <= set(corners[1].dims):
+        return True
+    j, i = np.ix_(*(np.linspace(0, n - 1, _SAMPLED).astype(int) for n in centres[1].shape[-2:]))
+
+    def sampled(pair: tuple[Variable, ...], rows: Array, columns: Array) -> Array:
+        first = dict.fromkeys(pair[1].dims[:-2], 0)
+        angles = read_degrees(pair[1].dims[-2:], *(_at(x, first) for x in pair))
+        return to_vectors(*(x[rows, columns] for x in angles))
+
+    steps = np.array([[0, 0, 1, 1], [0, 1, 1, 0]])[..., None, None]
+    a, b, c, d = sampled(corners, j + steps[0], i + steps[1])
+    offsets = sampled(centres, j, i) - (a + b + c + d) / 4
+    is_outside = lengths(offsets) > np.maximum(lengths(c - a), lengths(d - b))
+    for side in ((b + c - a - d) / 2, (c + d - a - b) / 2):
+        is_outside |= abs((offsets * side).sum(-1)) > 0.75 * lengths(side) ** 2
+    return bool(is_outside.sum() <= np.isfinite(offsets[..., 0]).sum() / 4)
 
 
 def _read_corners(

@@ -19,7 +19,8 @@ from gpubatch.operators.components import Directions
 
 WORDS = ("eastward", "northward")
 _ALONG_GRID = re.compile(
-    r"(?<![a-z])(x|y|grid_eastward|grid_northward)_(?=wind|velocity|stress|displacement|.*flux)"
+    r"(?<![a-z])(x|y|grid_eastward|grid_northward)_"
+    r"(?=wind|velocity|stress|displacement|transport|force|.*flux)"
 )
 
 
@@ -58,12 +59,13 @@ def _kinship(first: Variable, second: Variable) -> tuple[bool, float]:
 
 
 def turned_attrs(attrs: Mapping[str, Any], which: int, pair: Sequence[Variable]) -> dict[str, Any]:
-    """CF puts the direction first in the names of currents, and in place in the others."""
+    """CF puts the direction first in names of currents and transports, and in place in others."""
     word, standard = WORDS[which], str(attrs.get("standard_name"))
     found = {**attrs, "long_name": f"{word} component of {pair[0].name} and {pair[1].name}"}
     if _ALONG_GRID.search(standard):
         standard = _ALONG_GRID.sub(f"{word}_", standard)
-        found["standard_name"] = re.sub(rf"(sea_(?:water|ice)_)({word}_)", r"\2\1", standard)
+        medium = rf"sea_(?:water|ice)_|ocean_[a-z]+_(?={word}_transport)"
+        found["standard_name"] = re.sub(rf"({medium})({word}_)", r"\2\1", standard)
     return found
 
 
