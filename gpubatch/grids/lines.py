@@ -81,8 +81,8 @@ class Line:
 
     @property
     def step(self) -> float | None:
-        """If it is even, and does not go round."""
-        if self.period or self.size < 2:
+        """If indices can stand for it: it is even, does not go round, and has no polar caps."""
+        if self.period or self.caps or self.size < 2:
             return None
         step = (self.all_nodes[-1] - self.all_nodes[0]) / (self.size - 1)
         misses = abs(self.all_nodes - self.all_nodes[0] - step * np.arange(self.size))
