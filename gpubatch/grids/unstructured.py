@@ -10,7 +10,7 @@ from gpubatch.arrays import Array, Shape
 from gpubatch.grids.cache import cached
 from gpubatch.grids.geometry.neighbours import MOST_CORNERS, triangles_of, voronoi_cells
 from gpubatch.grids.geometry.polygons import caps_of, hold
-from gpubatch.grids.geometry.vectors import to_vectors
+from gpubatch.grids.geometry.vectors import lengths, to_vectors
 from gpubatch.grids.grid import PATCH_SIDE, Degrees, Grid, middles_of
 from gpubatch.grids.stated import StatedCorners
 
@@ -33,6 +33,7 @@ class Unstructured(Grid):
     ) -> None:
         super().__init__(shape)
         self._read, self._stated = centres, corners and StatedCorners(corners, self.cache, faces)
+        self.is_voronoi = not corners  # if so, only the nearest cell can hold a point
         derived = "" if corners else ", with no corners"
         self.description = f"an unstructured grid of {self.size:,} cells{derived}"
 
@@ -105,11 +106,16 @@ class Unstructured(Grid):
         weights, radii = np.zeros((len(points), 3)), np.full(len(points), np.nan)
         left = np.flatnonzero(~np.isnan(points[:, 0]))
         neighbours = self._nearest(points[left], 12 if blended else _MAY_HOLD)
-        cells[left, 0], outside = neighbours[:, 0], np.arange(len(left))
-        for candidates in neighbours.T[: _MAY_HOLD if self._stated or self.cell_area else 1]:
-            polygons = self.polygons(order[candidates[outside]])
-            held = hold(polygons, points[left[outside]])
-            radii[left[outside[held]]], outside = caps_of(polygons)[1][held], outside[~held]
+        cells[left, 0] = neighbours[:, 0]
+        radii[left], widest = self._holders(
+            points[left], neighbours[:, : 1 if self.is_voronoi else _MAY_HOLD]
+        )
+        if not self.is_voronoi:
+            # Among long, thin cells, many centres may be nearer than that of the holder.
+            seen = lengths(self._tree().data[neighbours[:, :_MAY_HOLD][:, -1]] - points[left])
+            again = left[np.isnan(radii[left]) & (seen < 1.5 * widest)]
+            farther = self._nearest(points[again], _NEIGHBOURS[1])[:, _MAY_HOLD:]
+            radii[again] = self._holders(points[again], farther)[0]
         left, neighbours = (x[~np.isnan(radii[left])] for x in (left, neighbours))
         weights[left, 0] = 1
         for count in (*_NEIGHBOURS[1:], 0) if blended else ():
@@ -120,6 +126,19 @@ class Unstructured(Grid):
             neighbours = self._nearest(points[left], count)
         return order[cells], weights
 
+    def _holders(self, points: Array, neighbours: Array) -> tuple[Array, Array]:
+        """The radius of the first to hold each point, or NaN; and the largest that was tried."""
+        radii, widest = np.full(len(points), np.nan), np.zeros(len(points))
+        outside = np.arange(len(points))
+        for candidates in neighbours.T:
+            if not len(outside):
+                break
+            polygons = self.polygons(self._in_order()[candidates[outside]])
+            held, own = hold(polygons, points[outside]), caps_of(polygons)[1]
+            widest[outside] = np.fmax(widest[outside], own)
+            radii[outside[held]], outside = own[held], outside[~held]
+        return radii, widest
+
 
 class Healpix(Unstructured):
     """`pixels` are those that it has, if not all."""
@@ -127,6 +146,7 @@ class Healpix(Unstructured):
     def __init__(self, nside: int, *, nested: bool, pixels: Array | None = None) -> None:
         super().__init__((12 * nside**2 if pixels is None else len(pixels),), None)
         self._nside, self._nested, self._pixels = nside, nested, pixels
+        self.is_voronoi = False
         self.cell_area, self.covers_globe = np.pi / 3 / nside**2, pixels is None and nside > 1
         self.description = f"a {'nested' if nested else 'ring'} HEALPix grid of {self.size:,} cells"
 

@@ -11,6 +11,7 @@ from gpubatch.cf import geography, units
 from gpubatch.cf.horizontal.located import Located, in_memory, lowest_of, read_degrees
 from gpubatch.cf.horizontal.per_cell import Pair
 from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.grids.nodes import MeshNodes
 from gpubatch.grids.unstructured import Unstructured
 
 _MPAS_PLACES = ("Cell", "Vertex", "Edge")
@@ -35,11 +36,17 @@ def locate_meshes(dataset: Dataset) -> list[Located]:
         node, edge, face = (
             _pair(mesh, f"{x}_coordinates", dataset) for x in ("node", "edge", "face")
         )
-        found += [_of_points(x) for x in (node, edge) if x]
-        if node and (faces := dataset.variables.get(str(mesh.attrs.get("face_node_connectivity")))):
-            dim = face[0].dims[0] if face else mesh.attrs.get("face_dimension", faces.dims[0])
-            located = _of_faces(dim, face, node, faces, int(faces.attrs.get("start_index", 0)))
-            found.append(replace(located, uses=(*located.uses, mesh)))
+        faces = dataset.variables.get(str(mesh.attrs.get("face_node_connectivity")))
+        if not (node and faces):
+            found += [_of_points(x) for x in (node, edge) if x]
+            continue
+        dim = face[0].dims[0] if face else mesh.attrs.get("face_dimension", faces.dims[0])
+        start = int(faces.attrs.get("start_index", 0))
+        nodes, cells = (
+            replace(x, uses=(*x.uses, mesh))
+            for x in (_of_nodes(dim, node, faces, start), _of_faces(dim, face, node, faces, start))
+        )
+        found += [nodes, *([_of_points(edge)] if edge else []), cells]
     cell, vertex, edge = (_mpas_pair(dataset, place) for place in _MPAS_PLACES)
     if cell and vertex and (faces := dataset.variables.get("verticesOnCell")):
         counts = dataset.variables.get("nEdgesOnCell")
@@ -73,6 +80,13 @@ def _of_points(pair: Pair) -> Located:
     read = partial(read_degrees, pair[1].dims, *map(in_memory, pair))
     grid = Unstructured(pair[1].shape, read)
     return Located(pair[1].name, pair[1].dims, (grid,), pair, lowest=lowest_of(read()[0]))
+
+
+def _of_nodes(dim: str, nodes: Pair, faces: Variable, start: int) -> Located:
+    read = partial(read_degrees, nodes[1].dims, *map(in_memory, nodes))
+    numbers = partial(_read_faces, dim, in_memory(faces), start, nodes[1].shape[0], None)
+    grid, lowest = MeshNodes(nodes[1].shape, read, numbers), lowest_of(read()[0])
+    return Located(nodes[1].name, nodes[1].dims, (grid,), (*nodes, faces), lowest=lowest)
 
 
 def _of_faces(
