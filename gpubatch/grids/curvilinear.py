@@ -7,20 +7,30 @@ import numpy as np
 from gpubatch.arrays import Array, Region, Shape
 from gpubatch.grids.cache import cached
 from gpubatch.grids.geometry.quadrilaterals import extrapolate
-from gpubatch.grids.geometry.vectors import normalised, to_vectors
+from gpubatch.grids.geometry.vectors import lengths, normalised, to_vectors
 from gpubatch.grids.grid import Degrees, Grid, along_sphere, middles_of
 from gpubatch.grids.stated import StatedCorners
+from gpubatch.grids.topology import repeats_of
 from gpubatch.operators.unfolding import Topology
 
 _ROWS_AT_ONCE = 64
+_SAMPLED = 256
+_SLIVER = 1e-3  # its width, as a share of its length
 
 
 class Curvilinear(Grid):
+    """`falls` is whether a 1-D coordinate falls along each dimension, if that was looked into."""
+
     def __init__(
-        self, shape: Shape, centres: Degrees, corners: Degrees | None, topology: Topology
+        self,
+        shape: Shape,
+        centres: Degrees,
+        corners: Degrees | None,
+        topology: Topology,
+        falls: tuple[bool, ...] | None = None,
     ) -> None:
         super().__init__(shape)
-        self._read, self.topology = centres, topology
+        self._read, self.topology, self._falls = centres, topology, falls
         self._stated = corners and StatedCorners(corners, self.cache)
         joins = " with a periodic seam" * topology.is_periodic
         joins += " and a fold" * bool(topology.first or topology.last)
@@ -61,11 +71,11 @@ class Curvilinear(Grid):
 
     def polygons(self, cells: Array) -> Array:
         if self._stated:
-            return self._stated.polygons(cells)
+            return _with_pivots(self._stated.polygons(cells))
         j, i = np.divmod(cells, self.shape[1])
         polygons = around(self._derived_corners(), j, i)
         polygons[~self.surrounded()[1][j + 1, i + 1]] = np.nan
-        return polygons
+        return _with_pivots(polygons)
 
     @cached
     def _derived_corners(self) -> Array:
@@ -78,15 +88,36 @@ class Curvilinear(Grid):
         return corners
 
     def count_once(self, cells: Array) -> Array:
-        if not self.topology.is_periodic:
+        if self.topology.is_periodic:
+            j, i = self.topology.stored(*np.divmod(cells, self.shape[1]))
+            cells = cells[j * self.shape[1] + i == cells]
+        if self.topology.first or self.topology.last or not len(repeats := self._repeats()):
             return cells
-        j, i = self.topology.stored(*np.divmod(cells, self.shape[1]))
-        return np.asarray(cells[j * self.shape[1] + i == cells])
+        return np.asarray(cells[~np.isin(cells, repeats)])
+
+    @cached
+    def _repeats(self) -> Array:
+        return repeats_of(*self._read(), self.topology.columns)
 
     def x_directions(self, region: Region) -> Array:
         (rows, columns), centres = region, self.surrounded()[0]
         part = centres[rows.start + 1 : rows.stop + 1, columns.start : columns.stop + 2]
-        return along_sphere(part[:, 2:] - part[:, :-2], part[:, 1:-1])
+        return along_sphere(self._x_sign() * (part[:, 2:] - part[:, :-2]), part[:, 1:-1])
+
+    @cached
+    def _x_sign(self) -> int:
+        """A mirrored grid may have been flipped along either axis, and only coordinates tell."""
+        if self._falls is None:
+            return 1
+        y_sign, x_sign = (-1 if x else 1 for x in self._falls)
+        j, i = np.random.default_rng(0).integers(self.shape, size=(_SAMPLED, 2)).T
+        a, b, _, d = around(self.surrounded()[0], j + 1, i + 1).swapaxes(0, 1)
+        if x_sign * y_sign * np.nansum(np.sign((np.cross(b - a, d - a) * a).sum(axis=1))) < 0:
+            raise ValueError(
+                f"cannot tell which way vectors point on {self.description}: its y axis is to the "
+                "right of its x axis. Give the flipped dimension a 1-D coordinate that falls."
+            )
+        return x_sign
 
     @cached
     def quadrilaterals(self) -> "Quadrilaterals":
@@ -119,6 +150,20 @@ def around(corners: Array, j: Array, i: Array) -> Array:
     return np.asarray(corners.reshape(-1, 3).take(numbers, axis=0))
 
 
+def _with_pivots(polygons: Array) -> Array:
+    """Makes a sliver of the cell at a fold's pivot, since a sum shares out a value by area.
+
+    That cell is folded onto itself, so its opposite corners coincide.
+    """
+    if polygons.shape[1] == 4:
+        maybe = np.flatnonzero(abs(polygons[:, 0, 2] - polygons[:, 2, 2]) < 1e-12)
+        a, b, c, d = polygons[maybe].swapaxes(0, 1)
+        is_pivot = lengths(a - c) + lengths(b - d) < 1e-6 * lengths(a - b)
+        tips = normalised((a + b) / 2 + _SLIVER * np.cross(a, b))
+        polygons[maybe[is_pivot], 2:] = tips[is_pivot, None]
+    return polygons
+
+
 def _placeholders(longitudes: Array, latitudes: Array) -> Array:
     """Ocean models write one point, such as (0, 0), all over the land blocks that they skip."""
     across = (longitudes[:, 1:] == longitudes[:, :-1]) & (latitudes[:, 1:] == latitudes[:, :-1])
@@ -126,4 +171,9 @@ def _placeholders(longitudes: Array, latitudes: Array) -> Array:
     blocks, found = across[1:] & across[:-1] & down[:, 1:], np.zeros(longitudes.shape, np.bool_)
     for j, i in itertools.product((slice(1, None), slice(-1)), repeat=2):
         found[j, i] |= blocks
+    # A swath's lost scan is only one row deep, but has the same number for both coordinates.
+    if (is_fill := (longitudes == latitudes) & (abs(latitudes) < 90)).any():
+        for part in (slice(1, None), slice(-1)):
+            found[:, part] |= across & is_fill[:, part]
+            found[part] |= down & is_fill[part]
     return found

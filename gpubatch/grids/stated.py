@@ -23,7 +23,11 @@ class StatedCorners:
         if self._faces:
             nodes, faces = self._mesh()
             return np.asarray(nodes.take(faces.take(cells, axis=0), axis=0))
-        return to_vectors(*(x.take(cells, axis=0) for x in self._angles()))
+        polygons = to_vectors(*(x.take(cells, axis=0) for x in self._angles()))
+        # Corners that are all in one place are placeholders. One number rules out most cells.
+        maybe = np.flatnonzero(polygons[:, 0, 0] == polygons[:, 1, 0])
+        polygons[maybe[(polygons[maybe] == polygons[maybe, :1]).all(axis=(1, 2))]] = np.nan
+        return polygons
 
     @cached
     def _angles(self) -> list[Array]:
