@@ -8,6 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 import gpubatch
 from gpubatch.arrays import Shape
 from gpubatch.cf.casting import stored_as
@@ -17,7 +19,7 @@ from gpubatch.cf.formula_terms import states_formula
 from gpubatch.cf.masking import with_fill_declared, with_marker
 from gpubatch.cf.roles import with_roles
 from gpubatch.cf.selection import select
-from gpubatch.cf.variable import Dataset
+from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import dump_job, settings_of
 from gpubatch.config.schema import Job
 from gpubatch.config.shared_schema import Stored
@@ -145,6 +147,8 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
         variable = other.variables.get(stored.variable or "")
         dims = set(other.dims if not variable or states_formula(variable, other) else variable.dims)
         dims -= set(job.axes) if key.endswith(".to.path") else set()
+        if key == "grid.from.path":
+            other = _labelled_as(whole, other, dims & selection.keys())
         return select(
             other, {x: selection[x] for x in selection if x in dims and other.coordinate(x)}
         )
@@ -157,6 +161,19 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
         check_fills(field)
     copied = [with_fill_declared(x) for x in contents.copied]
     return with_storable_names(replace(contents, fields=fields, copied=copied))
+
+
+def _labelled_as(whole: Dataset, grid: Dataset, dims: set[str]) -> Dataset:
+    """A grid file with the input's labels where it has none, so that both are cut alike."""
+    theirs, ours = (
+        {k: n for x in y.variables.values() for k, n in x.sizes.items()} for y in (grid, whole)
+    )
+    labels = {
+        dim: whole.coordinate(dim) or Variable(dim, (dim,), np.arange(ours[dim]), role="plain")
+        for dim in dims - grid.variables.keys()
+        if theirs[dim] == ours.get(dim)
+    }
+    return replace(grid, variables={**grid.variables, **labels})
 
 
 def output_attrs(job: Job, contents: Contents) -> dict[str, Any]:

@@ -110,7 +110,8 @@ class _Own(Forwarded):
 
     def view(self, region: Region) -> Array:
         stored = self.encodings[0].stored
-        return self.beside_values(self.inputs.positions(self._number, region, stored))
+        found: Array = self.beside_values(self.inputs.positions(self._number, region, stored))
+        return found
 
     def positions(self, number: int, region: Region, dtype: Any) -> Array:
         return self.inputs.positions(self._number + 1 + number, region, dtype)

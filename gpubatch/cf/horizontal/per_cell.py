@@ -85,13 +85,22 @@ def locate_cells(given: Pair, settled: Pair, dataset: Dataset) -> Located:
     if not topology.is_periodic and (turned := topology_of(east.T, north.T)).is_periodic:
         plane, topology, east = plane[::-1], turned, east.T
 
+    falls = tuple(_falls(dataset.coordinate(dim)) for dim in plane)
+
     def grid_at(step: dict[str, int]) -> Grid:
         centres: Degrees = partial(read_degrees, plane, *(_at(x, step) for x in pair))
         own = corners and partial(_read_corners, plane, tuple(_at(x, step) for x in corners), dims)
-        return Curvilinear(east.shape, centres, own or None, topology)
+        return Curvilinear(east.shape, centres, own or None, topology, falls)
 
     grids = tuple(map(grid_at, steps))
     return replace(located, dims=plane, grids=grids, moves_along=next(iter(steps[0]), None))
+
+
+def _falls(coordinate: Variable | None) -> bool:
+    if coordinate is None or not coordinate.is_numeric:
+        return False
+    first, last = coordinate.read()[[0, -1]]
+    return bool(last < first)
 
 
 def scrip_in_rows(dataset: Dataset) -> Dataset | None:
