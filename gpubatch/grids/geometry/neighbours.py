@@ -165,6 +165,7 @@ def voronoi_cells(centres: Array, neighbours: Array) -> tuple[Array, Array]:
             mirrored = (-cuts[k, 0], -cuts[k, 1], cuts[k, 2])
             if _faces_a_gap(now, count, mirrored, cuts, limit):
                 now, then, count = then, now, _cut(now, count, mirrored, then)
+                is_open[at] |= size <= _BEYOND_A_CELL  # so few leave a direction empty by chance
         for k in range(min(count, MOST_CORNERS)):
             x, y = now[k * count // min(count, MOST_CORNERS)]
             put(polygons[at], k, unit(mix(1.0, centre, 1.0, mix(x, east, y, north))))
