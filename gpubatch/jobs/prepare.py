@@ -8,6 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 import gpubatch
 from gpubatch.arrays import Shape
 from gpubatch.cf.casting import stored_as
@@ -18,7 +20,7 @@ from gpubatch.cf.masking import with_fill_declared, with_marker
 from gpubatch.cf.ome import as_ome, with_background
 from gpubatch.cf.roles import with_roles
 from gpubatch.cf.selection import select
-from gpubatch.cf.variable import Dataset
+from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.loading import dump_job, settings_of
 from gpubatch.config.schema import Job
 from gpubatch.config.shared_schema import Stored
@@ -41,6 +43,7 @@ from gpubatch.planning.blocks import count_blocks
 from gpubatch.planning.workload import Limits
 
 MAX_STORED_OBJECTS = 10**8
+_RESERVED_SUFFIXES = (".replacement", ".weights")
 
 
 Cuts: TypeAlias = Mapping[str, tuple[Shape, Shape | None]]  # chunks and shards, by array
@@ -93,10 +96,10 @@ class Prepared:
         alike.identity = self.identity._replace(group=lay_out(self._job, self.contents, cuts))
         return alike
 
-    def has_changed(self) -> bool:
-        """Whether any chunk that the job may read has been altered since it was prepared."""
+    def changed_sources(self) -> dict[str, Any] | None:
+        """What to record of the inputs, if a chunk that the job may read has since been altered."""
         stamps = self._sources.stamps_now()
-        return stamps is not None and self.state.differs_under(stamps)
+        return self.state.doubted(self.identity.sources(), stamps) if stamps else None
 
 
 def output_location(job: Job) -> Location:
@@ -117,6 +120,10 @@ def input_locations(job: Job) -> list[Location]:
 
 def check_targets(job: Job, *, report: Path | None) -> None:
     output, inputs = output_location(job), input_locations(job)
+    if not output.is_remote and (suffix := Path(output.path).suffix) in _RESERVED_SUFFIXES:
+        raise JobRefusedError(
+            f"output.path: a name that ends in {suffix} is kept for the work of another output"
+        )
     for location in guarded_locations(job):
         check_apart(location, inputs)
     record_at(objects_at(output))
@@ -142,6 +149,8 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
         variable = other.variables.get(stored.variable or "")
         dims = set(other.dims if not variable or states_formula(variable, other) else variable.dims)
         dims -= set(job.axes) if key.endswith(".to.path") else set()
+        if key == "grid.from.path":
+            other = _labelled_as(whole, other, dims & selection.keys())
         return select(
             other, {x: selection[x] for x in selection if x in dims and other.coordinate(x)}
         )
@@ -157,6 +166,19 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
     concluded = contents.conclusions + concluded
     contents = replace(contents, fields=fields, copied=copied, conclusions=concluded)
     return as_ome(job, with_storable_names(contents))
+
+
+def _labelled_as(whole: Dataset, grid: Dataset, dims: set[str]) -> Dataset:
+    """A grid file with the input's labels where it has none, so that both are cut alike."""
+    theirs, ours = (
+        {k: n for x in y.variables.values() for k, n in x.sizes.items()} for y in (grid, whole)
+    )
+    labels = {
+        dim: whole.coordinate(dim) or Variable(dim, (dim,), np.arange(ours[dim]), role="plain")
+        for dim in dims - grid.variables.keys()
+        if theirs[dim] == ours.get(dim)
+    }
+    return replace(grid, variables={**grid.variables, **labels})
 
 
 def output_attrs(job: Job, contents: Contents) -> dict[str, Any]:
