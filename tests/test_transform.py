@@ -108,6 +108,16 @@ def test_dtype_rounds_and_never_hides_a_gap():
         gpubatch.approx1(step, [3], dtype="i1")
 
 
+def test_dtype_holds_only_an_overshoot_at_the_limit():
+    ramp = np.array([100, 250], "u1")
+    with pytest.raises(GpubatchError, match="stored as -1"):
+        gpubatch.affine(ramp, [[1, 0.5]], off_grid=-1, dtype="u1")
+    with pytest.raises(GpubatchError, match="stored as 400"):
+        gpubatch.approx1(ramp, [2], off_grid="extrapolate", dtype="u1")
+    with pytest.raises(GpubatchError, match="stored as 350"):
+        gpubatch.approx1(np.tile(ramp, 2), [0.5, 2.5], method="sum", dtype="u1")
+
+
 @pytest.mark.parametrize(
     ("matrix", "options", "message"),
     [

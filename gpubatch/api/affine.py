@@ -82,6 +82,6 @@ def affine(
         transform = Transform(settings, off_grid, source, lambda *_: source)
         field = transform.field_of(given, method_named(method), Treatment(skips_missing(missing)))
         result = array_of(field, device=device if device is None else device_named(device))
-        return delivered(result, values, dtype, out)
+        return delivered(result, values, dtype, out, method_named(method), [off_grid])
     except (ValueError, TypeError) as error:
         raise refusal(error).with_traceback(error.__traceback__) from None

@@ -195,7 +195,8 @@ def _approx(
             return _interpolate(request, out, threads)
         from gpubatch.api.result_type import delivered
 
-        return delivered(_interpolate(request, None, threads), values, dtype, out)
+        result = _interpolate(request, None, threads)
+        return delivered(result, values, dtype, out, how[1], [x.off_grid for x in rules])
     except (ValueError, TypeError) as error:
         raise refusal(error).with_traceback(error.__traceback__) from None
 

@@ -1,5 +1,6 @@
 """The `dtype` of a function's result, where it is not the computed one."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,12 @@ from gpubatch.arrays.views import Outline
 from gpubatch.backends.registry import backend_of
 from gpubatch.cf.casting import cast
 from gpubatch.errors import OffGridError
+from gpubatch.formulas.spec import Method
 
 
-def delivered(result: Any, values: Any, dtype: Any, out: Any) -> Any:
+def delivered(
+    result: Any, values: Any, dtype: Any, out: Any, method: Method, off_grids: Sequence[Any]
+) -> Any:
     """A result as `dtype`, and in `out`, where those are given.
 
     As in a job, integers round, and only the values' own type holds an overshoot at its limits.
@@ -23,7 +27,8 @@ def delivered(result: Any, values: Any, dtype: Any, out: Any) -> Any:
     if (dtype := result.dtype if dtype is None else np.dtype(dtype)) != result.dtype:
         if dtype.kind not in ("c" if result.dtype.kind == "c" else "iufc"):
             raise TypeError(f"dtype cannot be {dtype} where the result is {result.dtype}")
-        convert = partial(_converted, dtype=dtype, clips=getattr(values, "dtype", None) == dtype)
+        clips = getattr(values, "dtype", None) == dtype and not _grows(dtype, method, off_grids)
+        convert = partial(_converted, dtype=dtype, clips=clips)
         if is_lazy(result):
             result = result.map_blocks(convert, meta=result._meta.astype(dtype))
         else:
@@ -35,6 +40,17 @@ def delivered(result: Any, values: Any, dtype: Any, out: Any) -> Any:
     takes_result(out, backend_of(result).library, Outline(result.shape, dtype), [])
     out[...] = result
     return out
+
+
+def _grows(dtype: DType, method: Method, off_grids: Sequence[Any]) -> bool:
+    """A sum, an extrapolation or a fill that does not fit is no overshoot, and must fail."""
+    if dtype.kind not in "iu" or method.adds:
+        return True
+    limits = np.iinfo(dtype)
+    return any(
+        x == "extrapolate" if isinstance(x, str) else x.real < limits.min or x.real > limits.max
+        for x in off_grids
+    )
 
 
 def _converted(result: Any, dtype: DType, clips: bool) -> Any:

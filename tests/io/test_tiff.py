@@ -15,6 +15,7 @@ import gpubatch
 from gpubatch.errors import JobRefusedError
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
+from gpubatch.jobs.init.creation import create_job
 from tests.helpers import job_for, load
 
 pytestmark = pytest.mark.slow
@@ -187,3 +188,93 @@ def test_other_formats_are_not_written(tmp_path, name):
     job = job_for(tmp_path, "sample:ridges", output={"path": f"{tmp_path}/{name}"})
     with pytest.raises(JobRefusedError, match=r"output\.path: gpubatch does not write"):
         gpubatch.run(job)
+
+
+@pytest.mark.parametrize("nodata", [float(np.finfo("f4").min), -9999.9])
+def test_sparse_tiles_of_floats_are_missing(tmp_path, nodata):
+    values = np.full((16, 32), nodata, "f4")
+    values[:, :16] = 1
+    options = {"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True}
+    path = write_map(tmp_path / "a.tif", values, nodata=nodata, **options)
+    assert_array_equal(opened(path)["values"].read(), np.where(values == 1, 1, np.nan))
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize(
+    ("dtype", "text", "expected"),
+    [
+        ("u8", str(2**64 - 1), 2**64 - 1),
+        ("i8", str(2 - 2**63), 2 - 2**63),
+        ("i8", "-9.2233720368547758e+18", -(2**63)),
+        ("u1", "-9999", None),
+        ("u1", "nan", None),
+    ],
+)
+def test_nodata_of_integers_is_exact(tmp_path, dtype, text, expected):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((2, 2), dtype), extratags=[(42113, "s", 0, text)])
+    assert opened(tmp_path / "a.tif")["values"].attrs.get("_FillValue") == expected
+
+
+@pytest.mark.parametrize("bands", [[0], [0, 1], [1, 1], [2, 2], [2]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compress": "lerc", "blockysize": 13},
+        {"compress": "lerc_deflate", "interleave": "band", "blockysize": 13},
+        {"compress": "lerc_zstd", "tiled": True, "blockxsize": 16, "blockysize": 16},
+    ],
+)
+def test_lerc_keeps_nan(tmp_path, bands, options):
+    values = VOLUME.astype("f4")
+    values[0, :20] = values[1, :, 5] = np.nan
+    sizes = {"height": 40, "width": 50, "count": len(bands), "dtype": "float32"}
+    with rasterio.open(tmp_path / "a.tif", "w", transform=UTM, **sizes, **options) as image:
+        image.write(values[bands])
+    found = opened(tmp_path / "a.tif")["values"]
+    read = np.moveaxis(found.read(), -1, 0) if found.dims[-1] == "band" else found.read()
+    assert_array_equal(read, values[bands].squeeze())
+
+
+def test_colours_that_were_added_to_a_map_make_labels(tmp_path):
+    sizes = {"height": 2, "width": 2, "count": 1, "dtype": "uint8"}
+    with rasterio.open(tmp_path / "a.tif", "w", crs="EPSG:32633", transform=UTM, **sizes) as image:
+        image.write(np.eye(2, dtype="u1"), 1)
+        image.write_colormap(1, {0: (0, 0, 0), 1: (255, 0, 0)})
+    assert opened(tmp_path / "a.tif")["values"].role == "label"
+
+
+def test_a_mask_band_is_dropped_only_on_request(tmp_path):
+    path = write_map(tmp_path / "a.tif", VOLUME[0])
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open(path, "r+") as image:
+        image.write_mask(VOLUME[0] > 99)
+    with pytest.raises(JobRefusedError, match="has a mask band"):
+        opened(path)
+    assert_array_equal(opened(path, "series_0")["values"].read(), VOLUME[0])
+
+
+@pytest.mark.parametrize(("step", "start"), [(100, 510_000), (200, 505_000)])
+def test_maps_that_do_not_meet_are_refused(tmp_path, step, start):
+    write_map(tmp_path / "a.tif", VOLUME[0])
+    write_map(tmp_path / "b.tif", VOLUME[1], transform=Affine(step, 0, start, 0, -100, 5e6))
+    with pytest.raises(JobRefusedError, match="edge to edge along 'x'"):
+        opened(tmp_path / "*.tif")
+
+
+def test_grads_are_not_taken_for_degrees(tmp_path):
+    path = write_map(tmp_path / "a.tif", VOLUME[0], "EPSG:4807", Affine(0.1, 0, 1, 0, -0.1, 50))
+    with pytest.raises(JobRefusedError, match="not in degrees"):
+        opened(path)
+
+
+def test_init_does_not_blend_many_bands(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", VOLUME, **GREY, planarconfig="contig", metadata=None)
+    assert create_job(str(tmp_path / "a.tif"), tmp_path / "job.yaml")["axes"] == ["y", "x"]
+
+
+def test_a_photograph_on_a_map_is_blended(tmp_path):
+    place = {"crs": "EPSG:4326", "transform": Affine(1, 0, 10, 0, -1, 50), "photometric": "RGB"}
+    sizes = {"height": 2, "width": 2, "count": 3, "dtype": "uint8"}
+    with rasterio.open(tmp_path / "a.tif", "w", **place, **sizes) as image:
+        image.write(np.tile(np.array([0, 100], "u1"), (3, 2, 1)))
+    job = job_for(tmp_path, tmp_path / "a.tif", {"x": {"to": [11.0]}})
+    assert_allclose(load(gpubatch.run(job)["output"])["values"], 50)

@@ -19,16 +19,24 @@ _ALONE = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}
 _DEGREES = {"longitude": "degrees_east", "latitude": "degrees_north"}
 
 
-def georeferenced(values: Variable, location: Location, path: str) -> list[Variable]:
+def georeferenced(
+    values: Variable, nodata: float | None, location: Location, path: str
+) -> list[Variable]:
     """The values with their attributes, and then the variables that describe them."""
     opener = location.filesystem()[0].open if location.is_remote else None
     with rasterio.Env(**_ALONE), rasterio.open(path, opener=opener) as image:
-        attrs = _decoding(image, values.data.dtype)
+        attrs = _decoding(image, nodata)
         a, b, c, d, e, f = transform = tuple(image.transform)[:6]
         is_placed = not image.transform.is_identity
         crs = CRS.from_wkt(image.crs.to_wkt(version="WKT2_2019")) if image.crs else None
     found = []
     if is_placed and not (b or d):
+        if (
+            crs
+            and crs.is_geographic
+            and "degree" not in (unit := crs.axis_info[0].unit_name).lower()
+        ):
+            raise ValueError(f"its latitude and longitude are in the unit '{unit}', not in degrees")
         axes = {x.get("axis"): x for x in crs.cs_to_cf()} if crs else {}
         for axis in axes.values():  # pyproj writes a foot as a multiple of a metre
             if " " in axis.get("units", ""):
@@ -49,7 +57,7 @@ def georeferenced(values: Variable, location: Location, path: str) -> list[Varia
     return [replace(values, attrs=attrs), *found]
 
 
-def _decoding(image: Any, dtype: Any) -> dict[str, Any]:
+def _decoding(image: Any, nodata: float | None) -> dict[str, Any]:
     attrs: dict[str, Any] = {}
     if len(set(image.scales)) > 1 or len(set(image.offsets)) > 1:
         raise ValueError("its bands have different scales or offsets; store them apart")
@@ -57,8 +65,8 @@ def _decoding(image: Any, dtype: Any) -> dict[str, Any]:
         attrs |= {"scale_factor": image.scales[0], "add_offset": image.offsets[0]}
     if len(set(image.units)) == 1 and image.units[0]:
         attrs["units"] = image.units[0]
-    if (nodata := image.nodata) is not None and (dtype.kind in "fc" or nodata % 1 == 0):
-        attrs["_FillValue"] = dtype.type(nodata).item()
+    if nodata is not None:
+        attrs["_FillValue"] = nodata
     return attrs
 
 

@@ -15,15 +15,16 @@ import tifffile
 from gpubatch.arrays.source import Source
 from gpubatch.arrays.views import Stacked
 from gpubatch.cf.groups import UnknownGroupError
+from gpubatch.cf.spacing import even_step
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable
 from gpubatch.config.values import public
 from gpubatch.io.inputs.raw_array import RawArray, c_strides
-from gpubatch.io.inputs.tiff_segments import TiffSegments
+from gpubatch.io.inputs.tiff_segments import GDAL_NODATA, TiffSegments, nodata_of
 from gpubatch.io.location import Location
 
 _FILES = "file"  # the dimension along which those of a glob are stacked
 _DIMS = {"S": "band", "I": "page", "Q": "page"}  # any other axis keeps tifffile's letter
-_GDAL_NODATA = 42113
+_COLOURS = tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR  # 8 bits, but no classes
 _UNITS = {"µm": "micrometer", "um": "micrometer", "micron": "micrometer", "\\u00B5m": "micrometer"}
 
 
@@ -78,15 +79,23 @@ def _open_image(location: Location, path: str, group: list[str]) -> tuple[Datase
         if (name := "/".join(group) or names[0]) not in names:
             raise UnknownGroupError(name, names)
         series = tiff.series[names.index(name)]
+        if not group and any(x.keyframe.is_mask for x in tiff.series[1:]):
+            raise ValueError(
+                f"{public(path)} has a mask band, which is not read. Give the masked pixels a "
+                f"nodata value instead, or set input.group to {name} to take them for data."
+            )
         data, parts = _source(location, path, series)
         is_palette = series.keyframe.photometric == tifffile.PHOTOMETRIC.PALETTE
+        # GDAL goes on calling an image grey if it gets its colours after its pixels.
+        is_palette |= tiff.is_geotiff and "ColorMap" in series.keyframe.tags
         # ImageJ stores the colours that it shows intensities in as a palette too.
         role = "label" if is_palette and not (tiff.is_imagej or tiff.is_ome) else None
+        role = "plain" if series.keyframe.photometric in _COLOURS else role
         values = Variable(LONE_ARRAY, _dims(series.axes), data, role=role)
-        if name == names[0] and (tiff.is_geotiff or _GDAL_NODATA in series.keyframe.tags):
+        if name == names[0] and (tiff.is_geotiff or GDAL_NODATA in series.keyframe.tags):
             from gpubatch.io.inputs.geotiff import georeferenced
 
-            variables = georeferenced(values, location, path)
+            variables = georeferenced(values, nodata_of(series.keyframe), location, path)
         else:
             variables = [values]
             for dim, (step, units) in _spacings(tiff, names.index(name)).items():
@@ -160,7 +169,19 @@ def _together(images: Mapping[str, Dataset]) -> dict[str, Dataset]:
                 f"{theirs.data.dtype} of shape {theirs.shape}. Narrow the glob."
             )
     if is_moved:
+        _check_edge_to_edge(images)
         return dict(images)
     data = Stacked([x.variables[LONE_ARRAY].data for x in images.values()])
     values = replace(ours, dims=(_FILES, *ours.dims), data=data)
     return {first_name: replace(first, variables={**first.variables, LONE_ARRAY: values})}
+
+
+def _check_edge_to_edge(images: Mapping[str, Dataset]) -> None:
+    """A gap between maps would be interpolated across as if it were one wide pixel."""
+    for dim in "yx":
+        lines = [x.read() for image in images.values() if (x := image.coordinate(dim))]
+        if lines and len(nodes := np.unique(np.concatenate(lines))) > 1 and not even_step(nodes):
+            raise ValueError(
+                f"the images do not lie edge to edge along '{dim}' with pixels of one size. "
+                "Narrow the glob, or make a mosaic of them first."
+            )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -17,6 +18,19 @@ from gpubatch.io.location import Location
 from gpubatch.io.objects import objects_at
 
 _STRIPS_BYTES = 2**20  # that count as one chunk, since a strip is often one row
+GDAL_NODATA = 42113
+
+
+def nodata_of(page: Any) -> float | None:
+    """If its type holds it. tifffile drops the least float32, and rasterio rounds wide integers."""
+    if not (text := str(page.tags.valueof(GDAL_NODATA, "")).strip().replace(",", ".")):
+        return None
+    if page.dtype.kind in "fc":
+        with np.errstate(over="ignore"):
+            return float(page.dtype.type(float(text)).real)
+    number = int(text) if text.lstrip("-").isdigit() else float(text)
+    limits = np.iinfo("u1" if page.dtype.kind == "b" else page.dtype)
+    return int(number) if limits.min <= number <= limits.max and number % 1 == 0 else None
 
 
 class TiffSegments(Source):
@@ -31,7 +45,7 @@ class TiffSegments(Source):
         page, filesystem = series.keyframe, location.filesystem()[0]
         self._location, self._paths, self._first = location, paths, page.offset
         self.shape, self.dtype = tuple(series.shape), np.dtype(series.dtype)
-        self._empty = page.nodata
+        self._empty = nodata_of(page) or 0
         outer = next(k for k in range(series.ndim) if math.prod(self.shape[:k]) == len(paths))
         self._pages, self._full = self.shape[:outer], (*self.shape[:outer], *page.shaped)
         self._shown = [k for k, n in enumerate(self._full) if n > 1 or k in (outer + 2, outer + 3)]
@@ -100,4 +114,16 @@ class TiffSegments(Source):
         ):
             tiff.filehandle.seek(self._first)
             page = tifffile.TiffPage(tiff, index=0)
+            if page.compression == tifffile.COMPRESSION.LERC and self.dtype.kind == "f":
+                return _lerc_floats
             return partial(page.decode, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+
+
+def _lerc_floats(stored: bytes, _number: int) -> tuple[Array]:
+    """LERC keeps NaN in masks, which tifffile drops."""
+    values, valid = imagecodecs.lerc_decode(stored, masks=True)
+    if valid is not None:
+        values[~valid] = np.nan
+        if valid.ndim > 2:  # samples that each have a mask are stored apart
+            values = np.moveaxis(values, 0, -1)
+    return (np.atleast_3d(values)[None],)

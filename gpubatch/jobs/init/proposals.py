@@ -99,7 +99,7 @@ def propose(
 
 
 def _ideas(source: Dataset, main: Variable, dims: list[str]) -> list[Callable[[], _Idea]]:
-    dims = sorted(dims, key=lambda dim: main.sizes[dim] > _MOST_CHANNELS)
+    dims = sorted(dims, key=lambda dim: main.sizes[dim] > _MOST_CHANNELS and dim != "band")
     nodes = {dim: _nodes(source, dim) for dim in dims}
     on_map = [dim for dim, x in nodes.items() if x and _direction(x)]
     in_space = [dim for dim, x in nodes.items() if not x or (x.is_numeric and not times.is_time(x))]
