@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # "[cuda13]" for GPU workers. Their CUDA libraries come as wheels, and the driver from the host.
 ARG EXTRAS=""

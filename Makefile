@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# For a second Python: make test PYTHON=python3.13 VENV=.venv-3.13
+# For a second Python: make test PYTHON=python3.15 VENV=.venv-3.15
 VENV ?= .venv
 BIN := $(VENV)/bin
 COMMA := ,

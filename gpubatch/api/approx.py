@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,10 +15,10 @@ from gpubatch.errors import refusal, suggest
 from gpubatch.formulas.methods import method_named
 from gpubatch.operators.axis_table import Rules
 
-OffGrid: TypeAlias = complex | Literal["clamp", "extrapolate", "error"]
-Scale: TypeAlias = Literal["linear", "log"]
-Missing: TypeAlias = Literal["propagate", "skip"]
-Device: TypeAlias = Literal["cpu", "cuda", "opencl"]
+type OffGrid = complex | Literal["clamp", "extrapolate", "error"]
+type Scale = Literal["linear", "log"]
+type Missing = Literal["propagate", "skip"]
+type Device = Literal["cpu", "cuda", "opencl"]
 
 _DEFAULT_RULES = Rules()
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -34,8 +34,6 @@ from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
 from gpubatch.jobs.checks import check_grids_meet, check_some_on_grid, leaves_gaps
 
-Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
-
 _LINKS = {"bounds", *FORMULA_ATTRIBUTES}  # to other variables, that an axis needs
 
 
@@ -43,7 +41,7 @@ class _Call(Operation):
     mask: Mask = "all"
 
 
-def interp(
+def interp[Labelled: (xr.Dataset, xr.DataArray)](
     data: Labelled,
     axes: Mapping[Hashable, Any] | None = None,
     *,

@@ -74,7 +74,7 @@ def _as_stored_times(
 
 
 def _left_unmasked(
-    variable: xr.Variable, attrs: dict[str, Any], is_from_file: bool
+    variable: "xr.Variable[Any, Any]", attrs: dict[str, Any], is_from_file: bool
 ) -> tuple[dict[str, Any], Any]:
     """The markers, limits and default fill that xarray does not apply, as decoded values."""
     encoding, dtype = variable.encoding, np.dtype(variable.encoding["dtype"])
@@ -109,7 +109,7 @@ def _left_unmasked(
     return attrs, fill and unpacked(dtype.type(fill))
 
 
-def result_of(field: Field, data: Any, given: Variable) -> xr.Variable:
+def result_of(field: Field, data: Any, given: Variable) -> "xr.Variable[Any, Any]":
     attrs = _without_coordinates(field.attrs)
     if not given.is_numeric:
         restore = partial(times.from_counts, given.data.dtype, times.scale_of(given).calendar)
@@ -118,7 +118,7 @@ def result_of(field: Field, data: Any, given: Variable) -> xr.Variable:
     return xr.Variable(field.dims, data, attrs, fastpath=given.is_numeric)
 
 
-def decoded(variable: Variable) -> xr.Variable:
+def decoded(variable: Variable) -> "xr.Variable[Any, Any]":
     data = variable.data
     is_encoded = {*PACKING_ATTRIBUTES, *MISSING_ATTRIBUTES, "dtype"} & set(variable.attrs)
     is_index = variable.dims == (variable.name,)

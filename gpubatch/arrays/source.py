@@ -1,7 +1,7 @@
 """The contract of an array that is read a region at a time."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gpubatch.arrays import Array, DType, Edges, Region, Shape
 from gpubatch.arrays.regions import shape_of
 from gpubatch.arrays.versions import Stamps
 
-Scratch: TypeAlias = Callable[[str, Shape, Any], Array]  # memory for a use, of a shape and type
+type Scratch = Callable[[str, Shape, Any], Array]  # memory for a use, of a shape and type
 
 
 def fresh(_use: str, shape: Shape, dtype: Any) -> Array:

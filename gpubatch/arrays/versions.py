@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gpubatch.arrays import Array
 
 ABSENT = 2  # the stamp of a chunk that is not stored: even, as all versions made from it are
-Stamps: TypeAlias = Callable[[str], int]  # the version of the stored object at a path
+type Stamps = Callable[[str], int]  # the version of the stored object at a path
 
 
 def number_of(*things: object) -> int:

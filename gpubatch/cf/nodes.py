@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gpubatch.config.shared_schema import Stored
 from gpubatch.config.time_text import parse_time
 from gpubatch.errors import JobRefusedError
 
-Opener: TypeAlias = Callable[[Stored, str], Dataset]  # also takes the job's key, for messages
+type Opener = Callable[[Stored, str], Dataset]  # also takes the job's key, for messages
 
 
 class Nodes(NamedTuple):

@@ -1,14 +1,14 @@
 """The gpubatch tab in Dask's dashboard, and the same figures as JSON."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from tornado.web import RequestHandler
 
 from gpubatch.cluster.dask_internals import DASHBOARD_TEMPLATES, add_routes, dashboard_frame
 from gpubatch.pages.rendering import render
 
-Jobs: TypeAlias = Callable[[], dict[str, dict[str, Any]]]
+type Jobs = Callable[[], dict[str, dict[str, Any]]]
 
 TAB = "gpubatch"
 

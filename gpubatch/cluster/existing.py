@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from distributed import Client, Security
 
@@ -33,7 +33,7 @@ _MOST_NAMED = 5
 # A function of the standard library, so that it can be asked of a process that lacks gpubatch.
 _ASK_VERSION = (pkgutil.resolve_name, "gpubatch:__version__")
 # Their kinds, each worker's share of its device's memory, and whether that is the host's memory.
-_Devices: TypeAlias = tuple[set[str], dict[str, int], bool]
+type _Devices = tuple[set[str], dict[str, int], bool]
 
 
 class ExistingBackend(ClusterBackend):

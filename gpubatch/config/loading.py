@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -14,8 +14,7 @@ from gpubatch.config.schema import TAGS, Job
 from gpubatch.config.values import Section, brief, public
 from gpubatch.errors import JobRefusedError
 
-JobSource: TypeAlias = str | PathLike[str] | Mapping[str, Any]
-Model = TypeVar("Model", bound=Section)
+type JobSource = str | PathLike[str] | Mapping[str, Any]
 
 MAX_BYTES = 8 * 2**20
 MAX_VALUES = 10**6
@@ -91,7 +90,7 @@ def load_job(source: JobSource, settings: Sequence[str] = ()) -> Job:
     return validate(Job, data, name, folder)
 
 
-def validate(model: type[Model], data: Any, name: str, folder: Path) -> Model:
+def validate[Model: Section](model: type[Model], data: Any, name: str, folder: Path) -> Model:
     try:
         return model.model_validate(data, context={"folder": folder})
     except ValidationError as error:

@@ -86,7 +86,8 @@ class BlockWriter:
         _, name, graph = current
         keys = [(name, 0, *slab) for slab in self._assignments[number].plan.slabs(index)]
         tasks, written = graph.cull(set(keys)), dict[str, Entry]()
-        mine.batch = batch = Batch()
+        batch: Batch = []
+        mine.batch = batch
         for key in keys:
             written |= tasks[key]().item()
         # A chunk is reported only once it is safe, so its worker may then go at any time.

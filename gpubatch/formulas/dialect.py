@@ -7,15 +7,15 @@ integers, and `for` takes a range with no step. An `if` on a constant is settled
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
-Number: TypeAlias = Any  # a machine scalar
-Pointer: TypeAlias = Any  # indexed without bounds; a negative index reaches backwards
-Cast: TypeAlias = Any  # a NumPy scalar type, called to convert
-Numbers: TypeAlias = tuple[Any, ...]
-Formula: TypeAlias = Callable[..., Any]
+type Number = Any  # a machine scalar
+type Pointer = Any  # indexed without bounds; a negative index reaches backwards
+type Cast = Any  # a NumPy scalar type, called to convert
+type Numbers = tuple[Any, ...]
+type Formula = Callable[..., Any]
 
 MAX_AXES = 3
 

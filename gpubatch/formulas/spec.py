@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -138,10 +138,10 @@ class Blend(NamedTuple):
 
 
 # From a `load`, makes a `sample`; `blend.py` describes both.
-Sampler: TypeAlias = Callable[[Compiler, Blend, Formula], Formula]
+type Sampler = Callable[[Compiler, Blend, Formula], Formula]
 # From `visit(values, at, weight, state)`, which gives a new state, makes
 # `fold(values, at, steps, bands, state)`, which visits each source cell that has weight.
-Folder: TypeAlias = Callable[[Formula], Formula]
+type Folder = Callable[[Formula], Formula]
 
 
 class KernelSpec(NamedTuple):

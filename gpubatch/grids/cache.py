@@ -5,11 +5,10 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from zict import LRU
 
-_Value = TypeVar("_Value")
 _living: weakref.WeakValueDictionary[str, "Cache"] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
@@ -25,15 +24,15 @@ class Cache:
         self._held: LRU[Hashable, tuple[Any, int]] = LRU(limit, {}, weight=lambda _, x: x[1])
         _living[self._token] = self
 
-    def get(
-        self, key: Hashable, make: Callable[[], _Value], size: Callable[[Any], int] = lambda _: 0
-    ) -> _Value:
+    def get[Value](
+        self, key: Hashable, make: Callable[[], Value], size: Callable[[Any], int] = lambda _: 0
+    ) -> Value:
         with self._locks.setdefault(key, threading.Lock()):
             if (held := self._held.get(key)) is None:
                 value = make()
                 # What is in use is in memory anyway, so the newest value is always kept.
                 self._held[key] = held = value, int(min(size(value), self._held.n))
-        found: _Value = held[0]
+        found: Value = held[0]
         return found
 
     def resize(self, limit: float) -> None:
@@ -55,14 +54,11 @@ class _Owner(Protocol):
     cache: Cache
 
 
-_Self = TypeVar("_Self", bound=_Owner)
-
-
-def cached(method: Callable[[_Self], _Value]) -> Callable[[_Self], _Value]:
+def cached[Self: _Owner, Value](method: Callable[[Self], Value]) -> Callable[[Self], Value]:
     """Keeps a method's result in its object's `cache`."""
 
     @wraps(method)
-    def remembered(self: _Self) -> _Value:
+    def remembered(self: Self) -> Value:
         return self.cache.get(method.__name__, lambda: method(self))
 
     return remembered

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gpubatch.grids.cache import Cache, cached
 from gpubatch.grids.geometry.polygons import caps_of
 from gpubatch.grids.geometry.vectors import lengths, normalised
 
-Degrees: TypeAlias = Callable[[], tuple[Array, Array]]  # reads longitudes and latitudes
+type Degrees = Callable[[], tuple[Array, Array]]  # reads longitudes and latitudes
 
 PATCH_SIDE = 32
 PATCHES_AT_ONCE = 32

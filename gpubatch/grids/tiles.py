@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gpubatch.backends.cpu.threads import usable_threads
 from gpubatch.grids.cache import Cache
 from gpubatch.grids.grid import Grid
 
-Tile: TypeAlias = Mapping[str, Array]
+type Tile = Mapping[str, Array]
 
 DEFAULT_KEPT_BYTES = 2**30
 _FEWEST_TILES = 8  # so that threads can share the work

@@ -14,7 +14,7 @@ from zarr.storage import FsspecStore, LocalStore
 
 from gpubatch.config.values import is_url, public
 from gpubatch.errors import GpubatchError, StoreError
-from gpubatch.io.retries import Result, retrying
+from gpubatch.io.retries import retrying
 
 _SECRET_KEYS = re.compile(r"key|secret|token|pass|credential|auth|cookie|connection", re.IGNORECASE)
 _SHORTEST_SECRET = 4  # hiding a shorter one would garble the message
@@ -66,7 +66,7 @@ class Location:
         folders = (theirs, *theirs.parents) if mine.is_absolute() and os.path.exists(mine) else ()  # noqa: PTH110
         return any(os.path.exists(x) and mine.samefile(x) for x in folders)  # noqa: PTH110
 
-    def attempt(self, key: str, work: Callable[[], Result]) -> Result:
+    def attempt[Result](self, key: str, work: Callable[[], Result]) -> Result:
         """Do work on the object `key` here, with retries. A failure names the object."""
         try:
             return retrying(work)

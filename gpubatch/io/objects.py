@@ -10,14 +10,12 @@ from datetime import datetime
 from functools import cached_property, partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from gpubatch.errors import StoreError
 from gpubatch.io.location import Location
-from gpubatch.io.retries import Result
 
-Item = TypeVar("Item")
-Batch: TypeAlias = list[tuple[str, Path]]  # keys, and the files that wait to take their places
+type Batch = list[tuple[str, Path]]  # keys, and the files that wait to take their places
 
 UNFINISHED = ".partial"  # ends the name of a file that is being written
 _REQUESTS_AT_ONCE = 16
@@ -81,14 +79,18 @@ class Objects:
         """The object at a key, or all those under it."""
         return self._unless_absent(key, lambda: dict(self._listing(key)), {})
 
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Map work that makes a request for each item, in threads where requests are slow."""
         return in_threads(work, items) if self.location.is_remote else map(work, items)
 
     def prune(self, keys: Iterable[str]) -> None:
         """Remove the empty folders that held these keys, where there are such things."""
 
-    def _unless_absent(self, key: str, work: Callable[[], Result], otherwise: Result) -> Result:
+    def _unless_absent[Result](
+        self, key: str, work: Callable[[], Result], otherwise: Result
+    ) -> Result:
         def tolerant() -> Result:
             with suppress(*_ABSENT):
                 return work()
@@ -278,7 +280,7 @@ def stat_from(info: dict[str, Any]) -> Stat:
     return Stat(info["size"], version, moment if isinstance(moment, int | float) else None)
 
 
-def in_threads(
+def in_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], most: int = _REQUESTS_AT_ONCE
 ) -> Iterator[Result]:
     if (threads := min(len(items := list(items)), most, _REQUESTS_AT_ONCE)) < 2:

@@ -5,9 +5,6 @@ import random
 import re
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 DELAYS = [0.1 * 2**attempt for attempt in range(9)]  # about 50 s in all
 _TRANSIENT_CODES = re.compile(r"E(IO|REMOTEIO|AGAIN|BUSY|INTR|STALE|NET\w+|HOST\w+|COMM|NOTCONN)")
@@ -16,7 +13,7 @@ _TRANSIENT_NAMES = re.compile(r"Connection|Timeout|Payload|IncompleteRead|HTTPCl
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
-def retrying(work: Callable[[], Result], delays: Sequence[float] | None = None) -> Result:
+def retrying[Result](work: Callable[[], Result], delays: Sequence[float] | None = None) -> Result:
     for delay in DELAYS if delays is None else delays:
         try:
             return work()

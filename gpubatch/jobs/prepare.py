@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -46,7 +46,7 @@ MAX_STORED_OBJECTS = 10**8
 _RESERVED_SUFFIXES = (".replacement", ".weights")
 
 
-Cuts: TypeAlias = Mapping[str, tuple[Shape, Shape | None]]  # chunks and shards, by array
+type Cuts = Mapping[str, tuple[Shape, Shape | None]]  # chunks and shards, by array
 
 
 class Prepared:

@@ -6,7 +6,7 @@ change sign across a fold; and unlike eastward ones, they do not spin round a po
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from gpubatch.operators.placement import Forwarded
 from gpubatch.planning.workload import Extra, Workload
 
 # For a region of an array, unit vectors along a first dimension, that broadcast against it.
-Directions: TypeAlias = Callable[[Region], Array]
+type Directions = Callable[[Region], Array]
 
 OFF_GRID_MARK = float(np.finfo(np.float32).max)  # what a term's `regrid` must give there
 _COPIES = 6  # of a variable's values: three Cartesian ones, and what they are made of

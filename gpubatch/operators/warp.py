@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from gpubatch.operators.unfolding import Copied, Unfolding
 from gpubatch.planning.workload import Workload
 
 # For an axis of the source, fills an array with the positions of a region of the target.
-PositionReader: TypeAlias = Callable[[int, Region, Array], None]
+type PositionReader = Callable[[int, Region, Array], None]
 
 _MEMBERS_TOGETHER = 4  # that repay locating each position
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Struct:
     fields: tuple["CType", ...]
 
 
-CType: TypeAlias = DType | PointerTo | Table | Struct
+type CType = DType | PointerTo | Table | Struct
 
 
 def type_of(value: Any) -> CType:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gpubatch.timing.stopwatch import Clock
 
 # Takes a number of threads and the arguments: arrays on the device, None for a null pointer, and
 # one-element NumPy arrays, which go by value.
-Runner: TypeAlias = Callable[[int, list[Any]], None]
+type Runner = Callable[[int, list[Any]], None]
 
 
 class Stream(Clock, ABC):

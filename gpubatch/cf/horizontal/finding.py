@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,6 @@ HOW_TO_GIVE = (
     "Give it with grid.from: {path: FILE}, {latitude: NAME, longitude: NAME}, {crs: EPSG:CODE} "
     "or {healpix: nested}."
 )
-_Made = TypeVar("_Made")
 _AGREEMENT = 0.05  # of a cell, between a grid mapping and the coordinates of each cell
 _FLOAT32_CHORD = 1e-6
 
@@ -117,10 +116,10 @@ class Finder:
             raise errors[0]
         return [x for x in dict.fromkeys(found) if x]
 
-    def _once(self, make: Callable[..., _Made], *arguments: Any) -> _Made:
+    def _once[Made](self, make: Callable[..., Made], *arguments: Any) -> Made:
         if (key := (make, *arguments)) not in self._known:
             self._known[key] = make(*arguments)
-        made: _Made = self._known[key]
+        made: Made = self._known[key]
         return made
 
     def _healpix(self, variable: Variable, mapping: Variable | None) -> Located | None:

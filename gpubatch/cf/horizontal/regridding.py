@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -35,9 +35,6 @@ from gpubatch.operators.placement import Placement
 from gpubatch.operators.sparse import SparseOperator
 from gpubatch.operators.unfolding import Unfolding
 from gpubatch.operators.warp import PositionReader, Warp, read_lines
-
-_Made = TypeVar("_Made")
-_Table = TypeVar("_Table", bound=Table)
 
 MARGIN = 16  # cells past a seam or a fold, for the widest stencil
 _ON_A_MESH = ("nearest", "linear")
@@ -85,13 +82,13 @@ class Regridding:
         data = Computed(shape, np.dtype(float), partial(_areas, readers, bool(steps)))
         return Variable(name, (*steps, *self.target.dims), data, _AREA)
 
-    def _once(self, make: Callable[..., _Made], *arguments: Any) -> _Made:
+    def _once[Made](self, make: Callable[..., Made], *arguments: Any) -> Made:
         if (key := (make, *arguments)) not in self._known:
             self._known[key] = make(*arguments)
-        made: _Made = self._known[key]
+        made: Made = self._known[key]
         return made
 
-    def _table(self, make: Callable[..., _Table], source: Grid, *more: Any) -> _Table:
+    def _table[Made: Table](self, make: Callable[..., Made], source: Grid, *more: Any) -> Made:
         if not (table := self._once(make, source, self.target.grid, *more)).name:
             table.cache, table.name = self.cache, str(len(self.tables) + 1)
             self.tables.append(table)

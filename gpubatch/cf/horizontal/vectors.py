@@ -120,4 +120,4 @@ def _lined_up(
         found.append(cache.get(key, make, lambda x: x.nbytes))
     held, dims = (found[0], dims) if step is None else (np.stack(found, 1), (step, *dims))
     held = held.transpose(0, *(1 + np.argsort(dims)))
-    return np.expand_dims(held, [1 + dim for dim in range(len(region)) if dim not in dims])
+    return np.expand_dims(held, tuple(1 + dim for dim in range(len(region)) if dim not in dims))

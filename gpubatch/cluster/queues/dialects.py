@@ -7,13 +7,13 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from gpubatch.cluster.hardware import Resources
 from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobRefusedError
 
-_Header: TypeAlias = tuple[dict[str, Any], list[str]]  # dask-jobqueue's keywords, and directives
+type _Header = tuple[dict[str, Any], list[str]]  # dask-jobqueue's keywords, and directives
 
 
 def job_class(kind: str) -> Any:

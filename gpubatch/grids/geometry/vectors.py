@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -11,19 +11,18 @@ from gpubatch.arrays import Array
 from gpubatch.backends.cpu.loops.compiler import compile_function
 from gpubatch.formulas.angles import build_quarter_sine
 
-Vector: TypeAlias = tuple[float, float, float]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+type Vector = tuple[float, float, float]
 
 EARTH_RADIUS = 6_371_000.0  # metres
 
 
-def compiled(function: _Function) -> _Function:
-    return cast(_Function, compile_function(function))
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
+    return cast(Function, compile_function(function))
 
 
-def inlined(function: _Function) -> _Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
 def to_vectors(longitudes: Array, latitudes: Array) -> Array:

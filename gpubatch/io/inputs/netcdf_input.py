@@ -43,7 +43,9 @@ _AS_STORED = dict.fromkeys(
 
 
 class NetcdfArray(Source):
-    def __init__(self, variable: xr.Variable, location: Location, path: str, name: str) -> None:
+    def __init__(
+        self, variable: "xr.Variable[Any, Any]", location: Location, path: str, name: str
+    ) -> None:
         """`path` is its file's in the input's listing, and `name` its own within that."""
         self._name = name
         self._variable, self._location, self._path = variable, location, path

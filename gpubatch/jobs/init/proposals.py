@@ -6,7 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ _CELLS = re.compile(
     r"n?_?(cell|col|pix|node|face|edge|station|site|point|tile)(s|el|_?ids?)?|rgrid|values|nf"
 )
 _MEMBERS = re.compile(r"(ens(emble)?_?)?(members?|number|realization)(_id)?|ens(emble)?")
-_Idea: TypeAlias = tuple[str, dict[str, Any]]  # a purpose, and a job's `axes` or `grid`
+type _Idea = tuple[str, dict[str, Any]]  # a purpose, and a job's `axes` or `grid`
 
 
 class Proposal(NamedTuple):
