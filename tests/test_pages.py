@@ -3,8 +3,12 @@
 import json
 import os
 import shutil
+import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -16,9 +20,10 @@ import gpubatch
 from gpubatch.cluster.collector import Collector, ask_collector
 from gpubatch.cluster.session import Observer
 from gpubatch.config.loading import load_job
-from gpubatch.errors import JobRefusedError
+from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.execution.worker import TIMINGS_TOPIC
 from gpubatch.jobs.run import run_job
+from gpubatch.timing.stopwatch import COMPILE, Stopwatch
 from tests.cluster.test_collector import event
 from tests.helpers import climate, job_for, local_client, skip_without_tool
 
@@ -72,7 +77,91 @@ def test_the_tab_is_in_dasks_dashboard_and_live(page):
         expect(page.locator("h2")).to_have_text(HOSTILE)
         expect(page.locator(".stages tr", has_text=HOSTILE)).to_contain_text("250.0 ms")
         expect(page.locator(".bandwidth tr", has_text="host to device")).to_contain_text("1.0 GB/s")
+    expect(page.locator(".state")).to_have_text("stopped", timeout=30000)
+
+
+@pytest.mark.slow
+def test_the_tab_says_when_its_scheduler_vanishes_in_mid_job(page):
+    from playwright.sync_api import expect
+
+    with local_client() as client:
+        client.register_plugin(Collector())
+        ask_collector(client, "begin", "a", "job", 10, "a client elsewhere")
+        page.goto(client.dashboard_link.replace("status", "gpubatch"))
+        expect(page.locator("#gone")).to_be_hidden()
     expect(page.locator("#gone")).to_be_visible(timeout=30000)
+
+
+class Watcher(Observer):
+    """Opens the tab, and then lets the job run in another thread, since Playwright keeps this."""
+
+    def __init__(self, error=None):
+        self.links, self.is_open, self.error = SimpleQueue(), threading.Event(), error
+
+    def started(self, resources, blocks, dashboard):
+        self.links.put(dashboard)
+        assert self.is_open.wait(60)
+
+    def advanced(self, blocks):
+        if self.error:
+            raise self.error
+
+    @contextmanager
+    def watching(self, page, job):
+        with ThreadPoolExecutor(1) as pool:
+            run = pool.submit(run_job, load_job(job), self)
+            with page.expect_websocket() as opened:
+                page.goto(self.links.get(timeout=60))
+            opened.value.wait_for_event("framereceived")
+            self.is_open.set()
+            yield run
+        while not opened.value.is_closed():
+            page.wait_for_timeout(50)
+
+
+def small_blocks(folder):
+    return job_for(folder, climate(16), output={"chunks": {"time": 1}}, cluster={"threads": 4})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("error", "state"),
+    [(None, "finished"), (JobFailedError("no room"), "failed"), (KeyboardInterrupt(), "stopped")],
+)
+def test_the_tab_ends_on_the_outcome_with_no_error_line(page, tmp_path, error, state):
+    with Watcher(error).watching(page, small_blocks(tmp_path)) as run:
+        assert run.exception() is error
+    assert page.inner_text(".state") == state
+    assert page.is_hidden("#gone")
+    if not error:
+        assert "{total} of {total} blocks".format(**run.result()["blocks"]) in page.inner_text(
+            "main"
+        )
+
+
+@pytest.mark.slow
+def test_the_tab_says_that_it_is_compiling_and_how_much_was_resumed(page, tmp_path, monkeypatch):
+    from playwright.sync_api import expect
+
+    gpubatch.run(job := small_blocks(tmp_path))
+    (tmp_path / "out.zarr/t/c/3/0/0").unlink()
+    was_seen, measure = threading.Event(), Stopwatch.measure
+
+    @contextmanager
+    def slowly(self, name, *more, **named):
+        with measure(self, name, *more, **named):
+            assert name != COMPILE or was_seen.wait(60)
+            yield
+
+    monkeypatch.setattr(Stopwatch, "measure", slowly)
+    with Watcher().watching(page, job) as run:
+        expect(page.locator(".state")).to_have_text("compiling", timeout=30000)
+        was_seen.set()
+    blocks = run.result()["blocks"]
+    assert 0 < blocks["reused"] < blocks["total"]
+    assert "Resumed: {reused} of {total} blocks".format(**blocks) in page.inner_text("main")
+    assert "{total} of {total} blocks".format(**blocks) in page.inner_text(".progress")
+    assert page.inner_text(".state") == "finished"
 
 
 def test_json_and_prometheus_give_the_figures_of_a_real_run(tmp_path):

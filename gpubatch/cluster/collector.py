@@ -5,10 +5,11 @@ from typing import Any
 
 from distributed import Client, SchedulerPlugin
 
-from gpubatch.cluster import dashboard, metrics
+from gpubatch.cluster import metrics
+from gpubatch.cluster.dashboard import Dashboard
 from gpubatch.cluster.dask_internals import remove_worker_plugin
-from gpubatch.execution.worker import ADMISSIONS_TOPIC, TIMINGS_TOPIC
-from gpubatch.timing.job_stats import JobStats
+from gpubatch.execution.worker import ADMISSIONS_TOPIC, COMPILING_METRIC, TIMINGS_TOPIC
+from gpubatch.timing.job_stats import JobStats, Outcome
 
 NAME = "gpubatch-collector"
 FINISHED_JOBS_KEPT = 16
@@ -28,30 +29,38 @@ class Collector(SchedulerPlugin):
         self._written: dict[str, dict[str, Any]] = {}  # until each job's driver takes them
         self._last_taken: dict[str, dict[str, Any]] = {}
         self._lock = threading.RLock()
+        self._dashboard: Dashboard | None = None
+        self._workers: dict[str, Any] = {}  # the scheduler's, by address
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Collector, ()
 
     async def start(self, scheduler: Any) -> None:
-        dashboard.add_pages(scheduler, self.jobs)
+        self._dashboard, self._workers = Dashboard(scheduler, self.jobs), scheduler.workers
         metrics.exporter().sources.append(self.jobs)
 
     async def close(self) -> None:
         metrics.exporter().sources.remove(self.jobs)
 
-    def begin(self, job_id: str, label: str, blocks: int, client: str) -> None:
+    async def before_close(self) -> None:
+        if self._dashboard:
+            self._dashboard.close()
+
+    def begin(self, job_id: str, label: str, blocks: int, client: str, reused: int = 0) -> None:
         with self._lock:
             finished = [key for key, job in self._jobs.items() if not job.running]
             for key in finished[:-FINISHED_JOBS_KEPT]:
                 del self._jobs[key]
-            self._jobs[job_id], self._owners[job_id] = JobStats(label, blocks), client
+            self._jobs[job_id], self._owners[job_id] = JobStats(label, blocks, reused), client
             self._admissions[job_id], self._written[job_id] = {}, {}
 
-    def end(self, job_id: str) -> dict[str, Any]:
+    def end(self, job_id: str, outcome: Outcome = "finished") -> dict[str, Any]:
         with self._lock:
             for by_job in (self._owners, self._admissions, self._written, self._last_taken):
                 by_job.pop(job_id, None)
-            self._jobs[job_id].end()
+            self._jobs[job_id].end(outcome)
+            if self._dashboard:
+                self._dashboard.push()
             return self._jobs[job_id].as_dict()
 
     def take_written(self, job_id: str, *, again: bool = False) -> dict[str, Any]:
@@ -70,7 +79,8 @@ class Collector(SchedulerPlugin):
 
     def jobs(self) -> dict[str, dict[str, Any]]:
         with self._lock:
-            return {key: job.as_dict() for key, job in self._jobs.items()}
+            busy = any(x.metrics.get(COMPILING_METRIC) for x in list(self._workers.values()))
+            return {key: job.as_dict(is_compiling=busy) for key, job in self._jobs.items()}
 
     def statuses(self, job_id: str) -> dict[str, tuple[bool, str | None, str]]:
         """The fields of a `WorkerStatus` for each worker that was offered the job, by name."""
@@ -101,7 +111,7 @@ class Collector(SchedulerPlugin):
         """End a client's jobs, so that a driver that was killed leaves none on the workers."""
         with self._lock:
             for job_id in [key for key, owner in self._owners.items() if owner == client]:
-                self.end(job_id)
+                self.end(job_id, "stopped")
                 remove_worker_plugin(scheduler, job_id)
 
 

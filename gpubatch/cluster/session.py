@@ -101,6 +101,7 @@ class Session:
         needs: Needs,
         begin: Callable[[], None],
         keep: Callable[[dict[str, Any]], None],
+        reused: int = 0,
     ) -> dict[str, Any]:
         """Make `tiles` and `staged` copies, run the flagged blocks, and return the figures.
 
@@ -110,7 +111,7 @@ class Session:
         blocks = sum(int(flags.sum()) for _, flags in work)
         try:
             client.register_plugin(Collector())
-            ask_collector(client, "begin", job_id, label, blocks, client.id)
+            ask_collector(client, "begin", job_id, label, blocks, client.id, reused)
             link = client.dashboard_link.removesuffix("status") + TAB
             self._observer.started(backend.resources, blocks, link)
             assignments = [assignment for assignment, _ in work]
@@ -138,7 +139,15 @@ class Session:
                     keep(ask_collector(client, "take_written", job_id, again=True))
             return {**ask_collector(client, "end", job_id), "refused_workers": self._refused}
         except OSError as error:
+            self._end("failed")
             raise JobFailedError(f"lost the scheduler: {error}") from error
+        except BaseException as error:
+            self._end("failed" if isinstance(error, Exception) else "stopped")
+            raise
+
+    def _end(self, outcome: str) -> None:
+        with suppress(Exception):  # the first failure is the one to report
+            ask_collector(self._client, "end", self._job_id, outcome)
 
     def _tabulate(self, tiles: Sequence[list[Shape]]) -> None:
         if count := sum(map(len, tiles)):

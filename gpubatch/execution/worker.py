@@ -10,12 +10,14 @@ from gpubatch.backends.registry import open_backend
 from gpubatch.execution import admission
 from gpubatch.execution.writing import Assignment, BlockWriter
 from gpubatch.io.inputs.staging import StagedArray
+from gpubatch.timing.stopwatch import is_compiling
 
 if TYPE_CHECKING:
     from gpubatch.grids.tiles import Table
 
 TIMINGS_TOPIC = "gpubatch-timings"
 ADMISSIONS_TOPIC = "gpubatch-admissions"
+COMPILING_METRIC = "gpubatch_compiling"
 
 
 class JobPlugin(WorkerPlugin):
@@ -39,6 +41,7 @@ class JobPlugin(WorkerPlugin):
         self._device, self._needs, self._dismiss = device, needs, dismiss
 
     async def setup(self, worker: Any) -> None:
+        worker.metrics[COMPILING_METRIC] = lambda _: is_compiling()  # sent with each heartbeat
         problem = await asyncio.to_thread(self._admit, worker)
         verdict = {"job": self.name, "name": str(worker.name), "worker": worker.address}
         # Not the worker's own `log_event`: this must have arrived before any block is given out.

@@ -185,7 +185,14 @@ class _Run:
         session = Session(backend, backend.connect(scratch_dir, needs), self._observer)
         tiles = tables.lacking(self.prepared.contents)
         figures = session.compute(
-            beside.name, assignments, tiles, work.staged, needs, self._begin, self._keep
+            beside.name,
+            assignments,
+            tiles,
+            work.staged,
+            needs,
+            self._begin,
+            self._keep,
+            work.reused,
         )
 
         used = {times["device"].partition(":")[0] for times in figures["workers"].values()}

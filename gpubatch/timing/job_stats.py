@@ -4,10 +4,12 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from gpubatch.timing.statistic import Statistic
 from gpubatch.timing.stopwatch import COMPILE, COPIES, STAGES
+
+type Outcome = Literal["finished", "failed", "stopped"]
 
 STRAGGLER_SLOWDOWN = 1.5
 STRAGGLER_MIN_BLOCKS = 3  # fewer say more about warming up than about the worker
@@ -40,13 +42,18 @@ def _as_dict(timings: dict[str, Statistic]) -> dict[str, Any]:
 class JobStats:
     """A job's progress and timings, in memory that grows only with the number of workers."""
 
-    def __init__(self, label: str, blocks: int) -> None:
+    def __init__(self, label: str, blocks: int, reused: int = 0) -> None:
+        """`blocks` are to be computed, and an earlier run has left `reused` more."""
         self.label = label
-        self.running = True
-        self._blocks, self._done = blocks, 0
+        self._outcome: Outcome | None = None
+        self._blocks, self._reused, self._done = blocks, reused, 0
         self._started = time.monotonic()
         self._first_done = self._ended = self._started
         self._workers: dict[str, _Worker] = {}
+
+    @property
+    def running(self) -> bool:
+        return self._outcome is None
 
     def add_block(
         self, worker: str, device: str, timings: Iterable[tuple[str, float, int]]
@@ -64,14 +71,14 @@ class JobStats:
         if self.running and worker in self._workers:
             self._workers[worker].alive = False
 
-    def end(self) -> None:
-        self.running, self._ended = False, time.monotonic()
+    def end(self, outcome: Outcome) -> None:
+        self._outcome, self._ended = outcome, time.monotonic()
 
     def clear(self) -> None:
         """Forget the timings, but not the progress."""
         self._workers.clear()
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self, *, is_compiling: bool = False) -> dict[str, Any]:
         overall: dict[str, Statistic] = defaultdict(Statistic)
         workers = {}
         for name in sorted(self._workers, key=lambda name: (len(name), name)):
@@ -87,20 +94,22 @@ class JobStats:
         bound = max(busy, key=busy.__getitem__, default=None)
         return {
             "label": self.label,
-            "progress": self._progress(),
+            "progress": self._progress(is_compiling),
             "workers": workers,
             "all_workers": _as_dict(overall),
             "bound_by": bound and {"stage": bound, "share": busy[bound] / sum(busy.values())},
             "stragglers": self._stragglers(),
         }
 
-    def _progress(self) -> dict[str, Any]:
+    def _progress(self, is_compiling: bool) -> dict[str, Any]:
         now = time.monotonic() if self.running else self._ended
         done = min(self._done, self._blocks)  # a block is done twice if its worker died reporting
         # From the first block on, so that queueing and compiling do not count as the pace.
         pace = (now - self._first_done) / (done - 1) if self.running and done > 1 else None
         return {
             "running": self.running,
+            "state": self._outcome or ("compiling" if is_compiling else "running"),
+            "reused": self._reused,
             "done": done,
             "total": self._blocks,
             "seconds": now - self._started,

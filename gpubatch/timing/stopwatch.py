@@ -27,6 +27,12 @@ class Clock:
 
 
 HOST_CLOCK = Clock()
+_compiling: set["Stopwatch"] = set()
+
+
+def is_compiling() -> bool:
+    """Whether any thread of this process is, at this moment."""
+    return bool(_compiling)
 
 
 class Stopwatch:
@@ -36,7 +42,12 @@ class Stopwatch:
     @contextmanager
     def measure(self, name: str, nbytes: int = 0, clock: Clock = HOST_CLOCK) -> Iterator[None]:
         start = clock.mark()
-        yield
+        if name == COMPILE:
+            _compiling.add(self)
+        try:
+            yield
+        finally:
+            _compiling.discard(self)
         self._marks.append((name, nbytes, clock, start, clock.mark()))
 
     def collect(self) -> list[Timing]:
