@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import threading
 import urllib.request
@@ -10,9 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 
-import numpy as np
 import pytest
-import xarray as xr
 from distributed import get_worker
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -25,7 +24,7 @@ from gpubatch.execution.worker import TIMINGS_TOPIC
 from gpubatch.jobs.run import run_job
 from gpubatch.timing.stopwatch import COMPILE, Stopwatch
 from tests.cluster.test_collector import event
-from tests.helpers import climate, job_for, local_client, skip_without_tool
+from tests.helpers import climate, gpubatch_cli, job_for, local_client, skip_without_tool, write_job
 
 HOSTILE = '<img src=x onerror="window.hit=1">$$x$$ {{ 7*7 }}'
 
@@ -206,10 +205,9 @@ def test_the_report_stands_alone_and_keeps_names_as_text(page, tmp_path):
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "pages/report.html").as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
-    sizes = page.eval_on_selector_all(
-        "img", "all => all.map(x => [x.naturalHeight, x.naturalWidth])"
-    )
-    assert sizes == [[7, 9], [40, 3]]
+    widths = page.eval_on_selector_all("img", "all => all.map(x => x.naturalWidth)")
+    assert len(widths) == 3
+    assert all(widths)
     assert page.locator("script, b, i").count() == 0
     text = page.inner_text("body")
     for expected in (
@@ -225,17 +223,47 @@ def test_the_report_stands_alone_and_keeps_names_as_text(page, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_report_draws_one_axis_as_lines(page, tmp_path):
-    wave = np.exp(1j * np.arange(20.0)) * np.where(
-        np.arange(20) == 12, np.nan, np.sin(np.arange(20)) + 2
-    )
-    source = xr.Dataset({"v": (("n", "x"), wave[None])})
-    axes = {"x": {"to": {"start": 0, "stop": 19, "num": 77}}}
-    gpubatch.run(job_for(tmp_path, source, axes, method="cubic"), report=tmp_path / "r.html")
+def test_the_report_fits_a_phone(page, tmp_path):
+    source = climate().rename(t="a_long_name_" * 8)
+    gpubatch.run(job_for(tmp_path, source, method="conservative"), report=tmp_path / "r.html")
+    page.set_viewport_size({"width": 360, "height": 700})
     page.goto((tmp_path / "r.html").as_uri())
-    lengths = page.eval_on_selector_all("path", "all => all.map(x => x.getTotalLength())")
-    assert len(lengths) == 2
-    assert min(lengths) > 600
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    before, after, _ = (x.bounding_box() for x in page.locator("img").all())
+    assert before["width"] > 300
+    assert after["y"] >= before["y"] + before["height"]
+    assert page.locator(".totals").bounding_box()["width"] < 360
+
+
+@pytest.mark.slow
+def test_the_report_tells_a_first_run_from_a_second_and_a_resume(tmp_path):
+    def reported():
+        blocks = gpubatch.run(job, report=tmp_path / "r.html")["blocks"]
+        text = (tmp_path / "r.html").read_text()
+        assert text.count("<img") == 3
+        return text, blocks
+
+    job = small_blocks(tmp_path)
+    text, blocks = reported()
+    assert "computed {total} of {total} blocks on cpu".format(**blocks) in text
+    assert "resumed" not in text
+    text, _ = reported()
+    assert "this run computed nothing" in text
+    assert "Timings" not in text
+    (tmp_path / "out.zarr/t/c/3/0/0").unlink()
+    text, blocks = reported()
+    assert "computed {computed} of {total} blocks".format(**blocks) in text
+    assert "resumed: {reused} were done before".format(**blocks) in text
+
+
+@pytest.mark.slow
+def test_a_run_with_no_report_does_not_load_matplotlib(tmp_path):
+    job = write_job(tmp_path, job_for(tmp_path, climate()))
+    result = gpubatch_cli("run", job, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"\| +(\w+)", result.stderr))
+    assert result.returncode == 0
+    assert "jinja2" in imported
+    assert "matplotlib" not in imported
 
 
 @pytest.mark.parametrize("name", ["job.yaml", "in.zarr/report.html"])

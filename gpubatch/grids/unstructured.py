@@ -160,6 +160,12 @@ class Healpix(Unstructured):
         u = np.concatenate([rising, np.ones(cuts), 1 - rising, np.zeros(cuts)])
         return self._within(cells[:, None], u, np.roll(u, cuts))
 
+    def pixels_at(self, points: Array) -> Array | None:
+        """The cell that holds each point, with no search; None if it has only some pixels."""
+        if self._pixels is not None:
+            return None
+        return np.asarray(healpix.vec2pix(self._nside, *points.T, nest=self._nested))
+
     def _within(self, cells: Array, u: Array, v: Array) -> Array:
         from chealpix import nest2vec_uv, ring2vec_uv
 

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader
 
 from gpubatch.timing.stopwatch import COPIES, STAGES
-from gpubatch.timing.wording import duration, findings, missing_lines, rate, size
+from gpubatch.timing.wording import duration, figure, findings, missing_lines, rate, run_line, size
 
 
 def render(template: str, *loaders: BaseLoader, **variables: Any) -> str:
@@ -18,8 +18,12 @@ def render(template: str, *loaders: BaseLoader, **variables: Any) -> str:
 def _environment(*loaders: BaseLoader) -> Environment:
     loader = ChoiceLoader([PackageLoader("gpubatch.pages"), *loaders])
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(duration=duration, size=size, rate=rate)
+    environment.filters.update(duration=duration, figure=figure, size=size, rate=rate)
     environment.globals.update(
-        STAGES=STAGES, COPIES=COPIES, findings=findings, missing_lines=missing_lines
+        STAGES=STAGES,
+        COPIES=COPIES,
+        findings=findings,
+        missing_lines=missing_lines,
+        run_line=run_line,
     )
     return environment

@@ -27,6 +27,23 @@ def rate(bytes_per_second: float) -> str:
     return f"{size(bytes_per_second)}/s"
 
 
+def figure(value: complex) -> str:
+    return "none" if value != value else f"{value if value.imag else value.real:.6g}"
+
+
+def run_line(summary: dict[str, Any]) -> str:
+    """What this run did, and what it found done."""
+    if summary["already_finished"]:
+        return "The output was already finished, so this run computed nothing."
+    unit = "chunks" if summary["updated"] else "blocks"
+    total, computed, reused = (summary[unit][x] for x in ("total", "computed", "reused"))
+    how = f" on {summary['device']}" * bool(computed) + f" in {duration(summary['seconds'])}"
+    line = f"This run computed {computed:,} of {total:,} {unit}{how}."
+    if summary["updated"]:
+        return f"{line} It was an update, and kept the other {reused:,}."
+    return line + f" It was resumed: {reused:,} were done before." * bool(reused)
+
+
 def findings(timings: dict[str, Any]) -> list[str]:
     """Sentences on what bounds a job, from `JobStats.as_dict` or a run's summary."""
     lines = []

@@ -11,7 +11,6 @@ from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError, JobRefusedError
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
-from gpubatch.jobs.report.pictures import compare
 from gpubatch.pages.rendering import render
 
 _MOST_COMPARISONS = 8
@@ -31,15 +30,18 @@ def check_report_path(path: Path, stores: list[Path]) -> None:
 
 
 def write_report(path: Path, job: Job, contents: Contents, summary: dict[str, Any]) -> None:
-    result = open_dataset(Location(job.output.path, job.output.storage_options), "output.path")
+    from gpubatch.jobs.report.comparing import compare  # Matplotlib is slow to import
+
+    location = Location(job.output.path, job.output.storage_options)
+    result = open_dataset(location, "output.path", mask="declared")
     drawn = [x for x in contents.fields if all(x.shape) and x.name in result.variables]
-    drawn = drawn[:_MOST_COMPARISONS]
     page = render(
         "report.html",
         job=summary,
         version=gpubatch.__version__,
         when=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        comparisons=[compare(x.name, x.batch_dims, contents.source, result) for x in drawn],
+        comparisons=list(compare(drawn[:_MOST_COMPARISONS], contents, result)),
+        not_drawn=[x.name for x in drawn[_MOST_COMPARISONS:]],
         attributes={field.name: field.attrs for field in contents.fields},
         settings=dump_job(job, shown=True),
     )
