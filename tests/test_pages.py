@@ -209,6 +209,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(page, tmp_path):
     assert len(widths) == 3
     assert all(widths)
     assert page.locator("script, b, i").count() == 0
+    page.click("summary")
     text = page.inner_text("body")
     for expected in (
         HOSTILE,

@@ -33,8 +33,8 @@ def compared(tmp_path, monkeypatch):
         return found.values()
 
     def run(source, axes=None, **keys):
-        job = job_for(tmp_path, source, axes or {}, **keys)
-        gpubatch.run(job, report=tmp_path / "r.html")
+        job = job_for(tmp_path, source, axes, **keys)
+        gpubatch.run({key: x for key, x in job.items() if x}, report=tmp_path / "r.html")
         assert [x.problem for x in found.values()] == [""] * len(found)
         return found
 
