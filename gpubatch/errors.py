@@ -42,6 +42,13 @@ class WrongTypeError(JobRefusedError, TypeError):
 class OffGridError(JobFailedError, ValueError):
     """A position is off the grid, and the rules or the output's type do not allow that."""
 
+    @classmethod
+    def with_no_marker(cls, dtype: object) -> "OffGridError":
+        return cls(
+            f"some results are off the grid or missing, and {dtype} has no missing value; "
+            "set off_grid to a number or to clamp"
+        )
+
 
 class LostValueError(JobFailedError):
     """The output's type cannot hold a value."""

@@ -47,6 +47,18 @@ def test_every_device(approx):
     assert_allclose(approx.take(found), [by_scipy(x, FLAT) for x in VOLUME[:3]], atol=1e-12)
 
 
+def test_every_device_writes_integers(approx):
+    image = (VOLUME[:3] * 65535).astype("u2")
+    options = {"dtype": "u2", "method": "cubic", "device": approx.device}
+    found = approx.take(gpubatch.affine(approx.put(image), FLAT, off_grid=0, **options))
+    blended = gpubatch.affine(image, FLAT, off_grid=0, method="cubic")
+    assert_same_bits(found, blended.round().clip(0, 65535).astype("u2"))
+    with pytest.raises(GpubatchError, match="no missing value"):
+        gpubatch.affine(approx.put(image), FLAT, **options)
+    with pytest.raises(GpubatchError, match="off_grid is 'error'"):
+        gpubatch.affine(approx.put(image), FLAT, off_grid="error", **options)
+
+
 def test_axes_in_any_order_and_a_matrix_for_each_member():
     matrices = FLAT + np.arange(41)[:, None, None] * np.pi / 1500
     expected = [by_scipy(VOLUME[:, k].T, x).T for k, x in enumerate(matrices)]

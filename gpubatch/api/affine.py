@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gpubatch.api.approx import Device, Missing, OffGrid, skips_missing
 from gpubatch.api.lazy import any_array, as_source, computed
-from gpubatch.api.result_type import delivered
+from gpubatch.api.result_type import delivered, encoding_for
 from gpubatch.backends.registry import device_named
 from gpubatch.cf.transform import Transform
 from gpubatch.cf.variable import LONE_ARRAY, Dataset, Variable, numbered_dims
@@ -81,7 +82,12 @@ def affine(
         source = Dataset({LONE_ARRAY: given, "matrix": stored})
         transform = Transform(settings, off_grid, source, lambda *_: source)
         field = transform.field_of(given, method_named(method), Treatment(skips_missing(missing)))
+        encoding = encoding_for(
+            field.operator.dtype, values, dtype, method_named(method), [off_grid]
+        )
+        if encoding.stored != field.operator.dtype and field.operator.writes(encoding):
+            field = replace(field, encoding=encoding)
         result = array_of(field, device=device if device is None else device_named(device))
-        return delivered(result, values, dtype, out, method_named(method), [off_grid])
+        return delivered(result, encoding, out)
     except (ValueError, TypeError) as error:
         raise refusal(error).with_traceback(error.__traceback__) from None

@@ -193,10 +193,11 @@ def _approx(
         request = Request(values, positions, tuple(axes), nodes, *how)
         if dtype is None:
             return _interpolate(request, out, threads)
-        from gpubatch.api.result_type import delivered
+        from gpubatch.api.result_type import delivered, encoding_for
 
         result = _interpolate(request, None, threads)
-        return delivered(result, values, dtype, out, how[1], [x.off_grid for x in rules])
+        encoding = encoding_for(result.dtype, values, dtype, how[1], [x.off_grid for x in rules])
+        return delivered(result, encoding, out)
     except (ValueError, TypeError) as error:
         raise refusal(error).with_traceback(error.__traceback__) from None
 

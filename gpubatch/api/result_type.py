@@ -17,18 +17,22 @@ from gpubatch.errors import OffGridError
 from gpubatch.formulas.spec import Method
 
 
-def delivered(
-    result: Any, values: Any, dtype: Any, out: Any, method: Method, off_grids: Sequence[Any]
-) -> Any:
-    """A result as `dtype`, and in `out`, where those are given.
+def encoding_for(
+    computed: DType, values: Any, dtype: Any, method: Method, off_grids: Sequence[Any]
+) -> Encoding:
+    """As in a job, integers round, and only the values' own type holds back an overshoot."""
+    if (dtype := computed if dtype is None else np.dtype(dtype)) == computed:
+        return Encoding(dtype)
+    if dtype.kind not in ("c" if computed.kind == "c" else "iufc"):
+        raise TypeError(f"dtype cannot be {dtype} where the result is {computed}")
+    clips = getattr(values, "dtype", None) == dtype and not _grows(dtype, method, off_grids)
+    return Encoding(dtype, clip=(np.iinfo(dtype).min, np.iinfo(dtype).max) if clips else None)
 
-    As in a job, integers round, and only the values' own type holds an overshoot at its limits.
-    """
-    if (dtype := result.dtype if dtype is None else np.dtype(dtype)) != result.dtype:
-        if dtype.kind not in ("c" if result.dtype.kind == "c" else "iufc"):
-            raise TypeError(f"dtype cannot be {dtype} where the result is {result.dtype}")
-        clips = getattr(values, "dtype", None) == dtype and not _grows(dtype, method, off_grids)
-        convert = partial(_converted, dtype=dtype, clips=clips)
+
+def delivered(result: Any, encoding: Encoding, out: Any) -> Any:
+    """A result in that encoding, and in `out` if there is one."""
+    if (dtype := encoding.stored) != result.dtype:
+        convert = partial(_converted, encoding=encoding)
         if is_lazy(result):
             result = result.map_blocks(convert, meta=result._meta.astype(dtype))
         else:
@@ -53,15 +57,12 @@ def _grows(dtype: DType, method: Method, off_grids: Sequence[Any]) -> bool:
     )
 
 
-def _converted(result: Any, dtype: DType, clips: bool) -> Any:
-    backend = backend_of(result)
+def _converted(result: Any, encoding: Encoding) -> Any:
+    backend, dtype = backend_of(result), encoding.stored
     held, out = np.asarray(backend.to_host(result)), np.empty(result.shape, dtype)
     if dtype.kind in "iu" and held.dtype.kind == "f":
         if np.isnan(held).any():
-            raise OffGridError(
-                f"some results are off the grid or missing, and {dtype} has no missing value; "
-                "set off_grid to a number or to clamp"
-            )
-        held = held.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) if clips else held
-    cast(held, Encoding(held.dtype), Encoding(dtype), out)
+            raise OffGridError.with_no_marker(dtype)
+        held = held.clip(*encoding.clip) if encoding.clip else held
+    cast(held, Encoding(held.dtype), encoding, out)
     return backend.library.asarray(out)

@@ -18,6 +18,7 @@ class Call(NamedTuple):
     """A kernel's arrays, all on its device."""
 
     values: Any  # along each axis, the table's nodes from its origin on
+    # Of each axis. On shared nodes, a second float64 array for each may follow, to be added to it.
     positions: Sequence[Any]
     out: Any
     nodes: Any = None  # of each column
@@ -46,7 +47,8 @@ class Program(NamedTuple):
 
     def specialised(self, call: Call) -> tuple[Operands, KernelSpec, Array]:
         """A call's loops, code and constants. Kernels check no bounds, so a mismatch stops here."""
-        spec, computed = self.spec, self.fills.dtype
+        spec = self.spec._replace(terms=len(call.positions) // len(self.spec.stencils))
+        computed = self.fills.dtype
         plain = Encoding(call.values.dtype), Encoding(computed)
         source, target = call.encodings[0] if call.encodings else plain
         arrays = [
@@ -55,8 +57,7 @@ class Program(NamedTuple):
             *call.positions,
             *([] if call.nodes is None else [call.nodes]),
         ]
-        wanted = [target.stored, source.stored, *(x.position for x in spec.stencils)]
-        wanted += [x.column for x in spec.stencils if x.column]
+        wanted = [target.stored, source.stored, *spec.coordinate_words]
         dtypes = [array.dtype for array in arrays]
         if dtypes != wanted or not (can_read(source, computed) and can_write(target, computed)):
             raise TypeError(f"a kernel in {computed} takes arrays of {wanted}, not {dtypes}")

@@ -60,7 +60,7 @@ def _computed(field: Field, threads: int | None, device: str) -> Array:
         field = replace(field, values=replace(values, data=in_parts(data)))
     plan = plan_in_chunks(field, MOST_COPIED_BYTES)
     evaluator, context = SlabEvaluator.of(plan), open_backend(device).new_context()
-    out, context.threads = np.empty(field.shape, operator.dtype), threads
+    out, context.threads = np.empty(field.shape, field.encoding.stored), threads
     for region in map(plan.region, plan.indices()):
         out[region] = evaluator.evaluate(region, context).values[0]
     return out
@@ -71,7 +71,7 @@ def _evaluated(
 ) -> Array:
     """A region, in memory of its own on the host."""
     if 0 in field.shape:
-        return np.empty(field.shape, field.operator.dtype)
+        return np.empty(field.shape, field.encoding.stored)
     context = open_backend(device).new_context(is_brief=True)
     context.threads = threads
     return SlabEvaluator([field], window).evaluate(region, context).values[0, ...]
@@ -79,7 +79,7 @@ def _evaluated(
 
 def _lazy(field: Field, device: str, is_resident: bool) -> Any:
     """It opens no GPU that the values are not on, since only the workers need have one."""
-    meta = np.empty((0,) * len(field.shape), field.operator.dtype)
+    meta = np.empty((0,) * len(field.shape), field.encoding.stored)
     if is_resident:
         meta = open_backend(device).library.empty(meta.shape, meta.dtype)
     if 0 in field.shape:

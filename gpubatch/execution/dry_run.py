@@ -103,7 +103,7 @@ def sample_slabs(plan: Plan, most: int) -> tuple[list[Region], float]:
     grid = grid_of(shape := plan.field.shape, plan.slab)
     count = min(most, total := math.prod(grid))
     # Steps that share no rhythm, so that the sample lies along no edge or diagonal of the output.
-    steps = np.sqrt(2 + np.e * np.arange(len(grid)))
+    steps = np.sqrt(2 + math.e * np.arange(len(grid)))
     indices = ((0.5 + k * steps) % 1 * grid for k in range(count))
     chosen = np.ndindex(grid) if count == total else {tuple(map(int, x)) for x in indices}
     slabs = [block_region(shape, plan.slab, index) for index in chosen]

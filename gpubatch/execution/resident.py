@@ -40,7 +40,7 @@ def evaluate_resident(field: Field, region: Region, backend: Backend) -> Any:
     operator, shape = field.operator, (1, *shape_of(region))
     held = [x for x in _arrays_of(field.values) if device_holding(x) != "cpu"]
     with backend.holding(held[0] if held else backend.library.empty(0, np.uint8)):
-        target = Target(backend.library.empty(shape, operator.dtype), [operator.encoding], [])
+        target = Target(backend.library.empty(shape, field.encoding.stored), [field.encoding], [])
         if 0 in shape:
             return target.memory[0, ...]
         reader = _ResidentReader([field], _ResidentContext(backend), {})

@@ -148,12 +148,18 @@ class KernelSpec(NamedTuple):
     blend: Blend
     stencils: tuple[StencilSpec, ...]
     sizes: tuple[int, ...]  # of the whole axes
+    terms: int = 1  # how many arrays add up to an axis's positions
+
+    @property
+    def coordinate_words(self) -> list[Cast]:
+        """Of each array of positions, and of any columns."""
+        positions = self.terms * [x.position for x in self.stencils]
+        return positions + [x.column for x in self.stencils if x.column]
 
     @property
     def units(self) -> list[int]:
-        """The bytes of a word of the output, the values, each axis's positions and any columns."""
-        words = [self.blend.target_word, self.blend.source_word]
-        words += [x.position for x in self.stencils] + [x.column for x in self.stencils if x.column]
+        """The bytes of a word of the output, of the values, and of each of those."""
+        words = [self.blend.target_word, self.blend.source_word, *self.coordinate_words]
         return list(map(bytes_of, words))
 
 

@@ -27,9 +27,9 @@ MATRICES, DISPLACEMENT = range(2)  # the numbers of its inputs
 
 _CUBE_POINTS = 2**21  # in a chunk of an output that is turned against its input
 _TILE_POINTS = 2**14, 2**18  # the fewest that repay a call, and the most that stay in the cache
-_TILES_PER_SLAB = 4  # at least, so that positions take 6 bytes for each of its points
-_DISPLACED_TILES = 8  # times as many, for the temporary arrays of a displacement
-_POSITION_BYTES = 8
+_TILES_PER_SLAB = 32  # at least, for the positions and temporary arrays of a displacement
+_SHORTEST_ROW = 16  # whose starts take little memory
+_POSITION_BYTES = 8  # for each point: those, or a probe
 
 
 class AffineMap(NamedTuple):
@@ -58,7 +58,7 @@ class AffineMap(NamedTuple):
 
 
 class Affine(StencilOperator):
-    """It reads a region's window once, and then makes positions a tile at a time.
+    """Kernels add up its positions. Displaced ones are made on the host, a tile at a time.
 
     It holds its matrices, and names them in `needs` only so that a change in them is noticed.
     """
@@ -75,11 +75,14 @@ class Affine(StencilOperator):
         super().__init__(layout, axes, method, out, treatment)
         self.mapping, self.arity = mapping, 1 + (mapping.displaced is not None)
         self._varying = [k for k, n in enumerate(layout.position_shapes[0]) if n > 1]
+        count = len(mapping.axes)
+        self._linear = abs(mapping.matrices[..., :-1]).reshape(-1, count, count).max(0, initial=0)
+        self._is_separable = np.count_nonzero(self._linear) == count
 
     def workload(self, chunks: Shape) -> Workload:
         work, axes, sizes = super().workload(chunks), self.mapping.axes, self.spec.sizes
-        linear = abs(self.mapping.matrices[..., :-1]).reshape(-1, len(axes), len(axes)).max(0)
-        if np.count_nonzero(linear) > len(axes):  # a cube has the tightest window for its size
+        linear = self._linear
+        if not self._is_separable:  # a cube has the tightest window for its size
             sides = np.full(len(axes), 2 ** int(math.log2(_CUBE_POINTS) / len(axes)))
         else:
             sides = np.ceil([chunks[k] for k in axes] / linear.max(0))
@@ -115,6 +118,8 @@ class Affine(StencilOperator):
             for each in _cut(part, tile):
                 held.window = self._window_of(each, inputs)
                 shared = {k: x for k, y in enumerate(target.pieces) if (x := _overlap(y, each))}
+                if each == region:
+                    return super().apply(each, held, target, math.inf)
                 shape, dtype = (stack, *shape_of(each)), target.memory.dtype
                 memory = inputs.context.values.take((self, "tile"), shape, dtype)
                 own = Target(memory, target.encodings, [*shared.values()])
@@ -129,17 +134,26 @@ class Affine(StencilOperator):
         return iter([ReadPass(inputs.window)])
 
     def read_positions(self, region: Region, inputs: Inputs) -> list[Array]:
-        (part, *_), mapping, found = self.position_regions(region), self.mapping, []
-        matrices, indices = mapping.matrices_of(region), np.ix_(*(np.r_[x] for x in part))
-        moves = None if mapping.displaced is None else self._displacements(region, inputs)
-        for k in range(len(mapping.axes)):
-            out = inputs.context.host.take((self, k), (1, *shape_of(part)), np.float64)
-            *terms, last = (matrices[..., k, n] * indices[x] for n, x in enumerate(mapping.axes))
-            np.add(sum(terms, matrices[..., k, -1]), last, out=out)
-            if moves is not None:
-                out += moves[..., k]
-            found.append(out)
-        return found
+        """Unless they are displaced or few, as two terms: a row's start, and the steps along it."""
+        (part, *_), mapping, starts, steps = self.position_regions(region), self.mapping, [], []
+        matrices, indices = (
+            mapping.matrices_of(region)[None],
+            np.ix_([0], *(np.r_[x] for x in part)),
+        )
+        for *factors, offset in np.moveaxis(matrices, (-2, -1), (0, 1)):
+            pairs = zip(factors, mapping.axes, strict=True)
+            *terms, last = (x * indices[1 + dim] if x.any() else x for x, dim in pairs)
+            starts.append(sum(terms, offset))
+            steps.append(last)
+        terms = [*starts, *steps]
+        if mapping.displaced is not None:
+            moves = self._displacements(region, inputs)
+            return [x + moves[..., k] for k, x in enumerate(self.as_given(terms))]
+        return self.as_given(terms) if self._is_separable else terms
+
+    def as_given(self, positions: Sequence[Array]) -> list[Array]:
+        count = len(self.axes)
+        return [sum(positions[k + count :: count], positions[k]) for k in range(count)]
 
     def probe(
         self, positions: list[Array], nodes: Array | None, off_grids: Sequence[object] = ()
@@ -153,8 +167,10 @@ class Affine(StencilOperator):
     def _tile_shape(self, region: Region) -> Shape:
         """Members that share positions go together, and rows stay long."""
         shape, (fewest, most) = shape_of(region), _TILE_POINTS
-        tiles = _TILES_PER_SLAB * (1 if self.mapping.displaced is None else _DISPLACED_TILES)
-        points = min(max(math.prod(shape[k] for k in self._varying) // tiles, fewest), most)
+        if self.mapping.displaced is None and shape[self.mapping.axes[-1]] >= _SHORTEST_ROW:
+            return shape
+        points = math.prod(shape[k] for k in self._varying) // _TILES_PER_SLAB
+        points = min(max(points, fewest), most)
 
         def fits(tile: Shape) -> bool:
             return math.prod(tile[k] for k in self._varying) <= points
@@ -274,6 +290,7 @@ class _Held(Forwarded):
 
     def view(self, region: Region) -> Array | None:
         is_in_place = self.context.is_resident or self.context.host is self.context.device
+        is_in_place |= region == self._region
         return self._values[:, *within(region, self._region)] if is_in_place else None
 
     def read(self, region: Region, out: Array) -> None:

@@ -158,9 +158,9 @@ class AlongAxes(Operator):
         """Their `probe`, unless the rules or the output's type cannot allow one of them."""
         probed = self.probe(positions, nodes)
         if (at := fills.first_forbidden(probed)) is not None:
-            found = (np.broadcast_to(x, probed.shape)[at].item() for x in self.as_given(positions))
+            found = self.as_given([np.broadcast_to(x, probed.shape)[at] for x in positions])
             pairs = zip(self.axes, found, strict=True)
-            place = ", ".join(f"{axis.name} = {axis.show(x)}" for axis, x in pairs)
+            place = ", ".join(f"{axis.name} = {axis.show(x.item())}" for axis, x in pairs)
             raise OffGridError(f"the position {place} is off the grid, and off_grid is 'error'")
         if not self._has_fill and np.isnan(probed).any():
             raise OffGridError(

@@ -10,7 +10,7 @@ from gpubatch.arrays.geometry import laid_out_like
 from gpubatch.arrays.regions import shape_of, whole, within
 from gpubatch.backends.program import Call, can_read
 from gpubatch.backends.registry import backend_of
-from gpubatch.errors import LostValueError
+from gpubatch.errors import LostValueError, OffGridError
 from gpubatch.operators import fills
 from gpubatch.operators.contract import Inputs, Missing, Result, Target
 from gpubatch.operators.windows import Window
@@ -66,15 +66,20 @@ class Evaluation:
         values, sources = self._read_values(region, window)
         out = laid_out_like(out, values, operator.stacked.geometry)
         if out.dtype != operator.dtype:
-            (lost := self.take("lost", (2,), operator.dtype)).fill(0)
+            lost = self.take("lost", (2,), operator.dtype)
+            lost[...] = 0
         program = operator.stacked
         if context.is_resident:  # where nothing would take the causes off the NaNs
             program = program._replace(fills=operator.program.fills)
         kernel = self._inputs.once(operator, partial(context.backend.compile, program))
         pairs = tuple(zip(sources, self._target.encodings, strict=True))
         context.run(kernel, Call(values, positions, out, self._nodes, window.origins, pairs, lost))
-        if lost is not None and lost[0]:
-            raise LostValueError.of(lost[1], out.dtype)
+        is_lost, value = (False, 0) if lost is None else backend_of(lost).to_host(lost)
+        if is_lost:
+            if math.isnan(value):
+                self._check_positions()
+                raise OffGridError.with_no_marker(out.dtype)
+            raise LostValueError.of(value, out.dtype)
         return out
 
     def _once(self, key: Any, make: Any) -> Any:
@@ -105,15 +110,16 @@ class Evaluation:
                 encoding.decode(values[k, ...], decoded[k, ...])
         return decoded, [Encoding(dtype)] * len(encodings)
 
+    def _check_positions(self) -> None:
+        if self._operator.may_refuse:
+            *positions, nodes = (backend_of(x).to_host(x) for x in (*self.positions, self._nodes))
+            self._operator.check(positions, nodes)
+
     def _count_missing(self) -> list[Missing]:
         """Also fails on a position that the rules or the output's type cannot allow."""
         operator, (_, encodings, pieces), out = self._operator, self._target, self.out
         if self._inputs.context.is_resident:
-            if operator.may_refuse:
-                *positions, nodes = (
-                    backend_of(x).to_host(x) for x in (*self.positions, self._nodes)
-                )
-                operator.check(positions, nodes)
+            self._check_positions()
             return []
         local = [within(piece, self.region) for piece in pieces]
         if out.dtype == operator.dtype and out.dtype.kind in "fc":

@@ -77,12 +77,16 @@ def _call(values, *positions, **options):
 
 
 _GRID = np.ix_(np.linspace(0, 8, 5), np.linspace(-2, 10, 67))
+_TURN = [[0.9, 0.2, -0.1, 0.3], [-0.2, 0.8, 0.3, 0.1], [0.1, -0.3, 1.1, 0.7]]
 _UNEVEN = np.cumsum(np.random.default_rng(4).random(40))
 CASES = {
     "regrid": _call(_values(19, 9, 11), *_GRID),
     "regrid, batch last": _call(_values(9, 11, 70), *(x[:, :4] for x in _GRID), axes=(0, 1)),
     "own warp": _call(_values(3, 9, 11), _positions(9, 3, 5, 27), _positions(11, 3, 5, 27)),
     "volume": _call(_values(2, 4, 5, 6), *[_positions(4, 70)] * 3, method="cubic"),
+    "affine": lambda **device: gpubatch.affine(
+        np.arange(420, dtype="u2").reshape(2, 5, 6, 7), _TURN, off_grid=0, dtype="u2", **device
+    ),
     "searched nodes": _call(_values(3, 40), _positions(20, 70), nodes=_UNEVEN, method="pchip"),
     "a period": _call(_values(3, 9).astype("c16"), _positions(20, 70), period=9, method="cosine"),
     "copied bits": _call(

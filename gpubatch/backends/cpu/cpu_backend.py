@@ -2,12 +2,13 @@
 
 import struct
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.backends.backend import Backend, Buffers, Kernel, ThreadContext
-from gpubatch.backends.cpu.loops.memory import CACHE_LINE
+from gpubatch.backends.cpu.loops.memory import CACHE_LINE, MOST_TERMS
 from gpubatch.backends.cpu.schedule import Schedule, schedule_for
 from gpubatch.backends.cpu.threads import share_out, threads_for
 from gpubatch.backends.program import Call, Program
@@ -28,12 +29,17 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
+def _packer(arrays: int, axes: int) -> Callable[..., None]:
+    """For the fields of `memory.CALL`, with room left for the axes that there are not."""
+    fields = [(6, 6), (arrays, MOST_TERMS), *3 * [(axes, MAX_AXES)]]
+    return struct.Struct("".join(f"{n}q{8 * (room - n)}x" for n, room in fields)).pack_into
+
+
 class CpuKernel(Kernel):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         axes = len(program.parameters)
-        # The fields of `memory.CALL`, with room left for the axes that there are not.
-        self._pack = struct.Struct("6q" + 4 * f"{axes}q{8 * (MAX_AXES - axes)}x").pack_into
+        self._packers = {arrays: _packer(arrays, axes) for arrays in (axes, 2 * axes)}
         self._tables = (*(x.ctypes.data for x in program.parameters), *program.spec.sizes)
         self._origins = (0,) * axes
 
@@ -56,7 +62,7 @@ class CpuKernel(Kernel):
     def _run(self, call: Call) -> None:
         (schedule, constants, _kept_alive), scratch = self.prepare(call), _scratch
         scratch.reserve(schedule.scratch_bytes)
-        self._pack(
+        self._packers[len(call.positions)](
             scratch.memory,
             0,
             schedule.address,

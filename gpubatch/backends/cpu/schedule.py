@@ -73,7 +73,7 @@ def schedule_for(operands: Operands, spec: KernelSpec) -> Schedule:
     blend, taps, axes = spec.blend, spec.blend.taps, len(spec.stencils)
     sizes = [operands.values.shape[axis] for axis in operands.geometry.axes]
     strides, index = operands.axis_strides(), index_type(operands, spec)
-    build, run, strip, others = _choose_path(loops_of(operands), blend, sizes, strides)
+    build, run, strip, others = _choose_path(loops_of(operands), spec, sizes, strides)
     regrid, nbytes = build is paths.build_regrid, blend.parts * bytes_of(blend.word)
 
     members = [_row(loop) for loop in others if loop.shared]
@@ -96,6 +96,7 @@ def schedule_for(operands: Operands, spec: KernelSpec) -> Schedule:
         *(range(1 if regrid or k == inner else n) for k, n in enumerate(taps))
     )
     stencil_rows = np.array([sum(map(int.__mul__, row, strides)) for row in row_taps], np.int64)
+    position_bytes = (*strip.positions[:-1], run.positions[-1]) if regrid else run.positions
     options = (inner,) if build is paths.build_points else ()
     fields = {
         **_tiling(operands, spec, _table(outer), run, run_piece, memory.TILES, tiles_at_once),
@@ -112,7 +113,9 @@ def schedule_for(operands: Operands, spec: KernelSpec) -> Schedule:
             compile_stage(tiles.build_table_filler, x, index).address for x in spec.stencils
         ],
         "axis_room": [size - count for size, count in zip(sizes, taps, strict=True)],
-        "position_bytes": (*strip.positions[:-1], run.positions[-1]) if regrid else run.positions,
+        "position_bytes": spec.units[2 : 2 + axes] if spec.terms > 1 else position_bytes,
+        "terms": spec.terms,
+        "term_bytes": run.positions,
         "stencil_rows": stencil_rows,
     }
     walk = compile_stage(tiles.build_walker, index).ctypes
@@ -258,23 +261,29 @@ def _schedule(walk: Any, kind: np.dtype[np.void], fields: dict[str, Any], nbytes
     return Schedule(walk, record.ctypes.data, nbytes, [record, *owned])
 
 
-def _choose_path(loops: list[Loop], blend: Blend, sizes: list[int], strides: list[int]) -> _Path:
+def _choose_path(
+    loops: list[Loop], spec: KernelSpec, sizes: list[int], strides: list[int]
+) -> _Path:
+    blend, arrays = spec.blend, spec.terms * len(sizes)
     out_bytes, nbytes = (blend.parts * bytes_of(x) for x in (blend.target_word, blend.source_word))
     build: Callable[..., Formula] = paths.build_points
-    strip, loops = Loop.once(len(sizes)), list(loops)
+    strip, loops = Loop.once(arrays), list(loops)
     inner = loops[-1] if loops else strip
     contiguous = (inner.out, inner.values) == (out_bytes, nbytes)
     if inner.shared and contiguous and inner.size * blend.parts >= _SHORTEST_LINE:
         build, strip = paths.build_lines, loops.pop()
 
-    run = _longest_inner([loop for loop in loops if not loop.shared], len(sizes))
+    run = _longest_inner([loop for loop in loops if not loop.shared], arrays)
     if run.size < _TINY_RUN and build is paths.build_points:
-        run = _longest_inner(loops, len(sizes))
+        run = _longest_inner(loops, arrays)
     if run in loops:
         loops.remove(run)
 
     whole_rows = strides[-1] == nbytes and sizes[-1] <= _MOST_SKIPPED * run.size
-    separable, last = len(sizes) > 1 and blend.is_separable and not blend.skips, len(sizes) - 1
+    separable, last = (
+        arrays == len(sizes) > 1 and blend.is_separable and not blend.skips,
+        len(sizes) - 1,
+    )
     if build is paths.build_points and separable and whole_rows and _moves_only(run, last):
         rows = [loop for loop in loops if _moves_only(loop, last - 1)]
         if rows:

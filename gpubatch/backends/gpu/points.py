@@ -8,7 +8,7 @@ from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Number,
 from gpubatch.formulas.indexing import generate_offset, generate_subscripts
 from gpubatch.formulas.locate import build_into_window, build_locate
 from gpubatch.formulas.sparse import build_any_band_sample
-from gpubatch.formulas.spec import Blend, KernelSpec, StencilSpec
+from gpubatch.formulas.spec import KernelSpec
 
 _MOST_OUTPUTS_PER_THREAD = 16
 _MOST_POINTS_PER_THREAD = 8
@@ -16,8 +16,8 @@ _SHORTEST_RUN = 64  # that two warps can share
 
 
 def point_launches(operands: Operands, spec: KernelSpec, Index: Cast) -> list[Launch]:
-    once = Loop.once(len(spec.sizes))
-    loops = loops_of(operands) or [Loop.once(len(spec.sizes))]
+    once = Loop.once(len(operands.positions))
+    loops = loops_of(operands) or [Loop.once(len(operands.positions))]
     batch = max((x for x in loops if x.shared), key=lambda x: x.size, default=once)
     own = [x for x in reversed(loops) if not x.shared]
     run = max(own, key=lambda x: min(x.size, _SHORTEST_RUN), default=once)
@@ -31,11 +31,9 @@ def point_launches(operands: Operands, spec: KernelSpec, Index: Cast) -> list[La
     member_out, member_value, *_ = (x for (x,) in word_strides([batch.every(member_lanes)], spec))
     point_out, point_value, *moves = (x for (x,) in word_strides([run.every(point_lanes)], spec))
     held = [operands.values.shape[axis] for axis in operands.geometry.axes]
+    terms, count = tuple(zip(positions, moves, strict=True)), len(held)
     axes = tuple(
-        (strides, move, size, length - stencil.taps)
-        for strides, move, size, length, stencil in zip(
-            positions, moves, spec.sizes, held, spec.stencils, strict=True
-        )
+        (terms[k::count], spec.sizes[k], held[k] - spec.stencils[k].taps) for k in range(count)
     )
     steps = (*(x // spec.units[1] for x in operands.axis_strides()), 0, 0)[:MAX_AXES]
     layout = (
@@ -45,19 +43,18 @@ def point_launches(operands: Operands, spec: KernelSpec, Index: Cast) -> list[La
         axes,
         steps,
     )
-    specialisation = (spec.blend, spec.stencils, len(loops), Index)
+    specialisation = (spec._replace(sizes=()), len(loops), Index)
     return [Launch(_build_points, specialisation, grid.threads, layout)]
 
 
-def _build_points(
-    jit: Compiler, blend: Blend, stencils: tuple[StencilSpec, ...], rank: int, Index: Cast
-) -> Formula:
+def _build_points(jit: Compiler, spec: KernelSpec, rank: int, Index: Cast) -> Formula:
+    blend, stencils = spec.blend, spec.stencils
     subscripts = jit(generate_subscripts(rank, "C", Index))
     offset, step_count = jit(generate_offset(rank, Index)), build_step_count(jit, rank, Index)
     own = build_any_band_sample(jit, blend, Index) if stencils[0].method.takes_cells else None
     store = build_store(jit, blend, Index, own)
     stencil0, stencil1, stencil2 = (
-        _build_stencil(jit, stencils, axis, offset, Index) for axis in range(MAX_AXES)
+        _build_stencil(jit, spec, axis, offset, Index) for axis in range(MAX_AXES)
     )
 
     def points(
@@ -89,23 +86,26 @@ def _build_points(
 
 
 def _build_stencil(
-    jit: Compiler, stencils: tuple[StencilSpec, ...], axis: int, offset: Formula, Index: Cast
+    jit: Compiler, spec: KernelSpec, axis: int, offset: Formula, Index: Cast
 ) -> Formula:
     """`stencil(at, point, tables)`: the first node and the weights along one axis."""
 
     def unused(at: Numbers, point: Number, tables: Numbers) -> Numbers:
         return Index(0), Index(0)
 
+    stencils, has_second = spec.stencils, spec.terms > 1
     if axis >= len(stencils):
         return jit(unused)
     takes_cells = stencils[axis].method.takes_cells
     locate = build_band(jit, Index) if takes_cells else build_locate(jit, stencils[axis], Index)
-    into_window = build_into_window(jit, Index)
+    into_window, second = build_into_window(jit, Index), len(stencils) + axis
 
     def stencil(at: Numbers, point: Number, tables: Numbers) -> Number:
         positions, parameters, headers, origins, axes = tables
-        strides, step, size, room = axes[axis]
-        position = positions[axis][offset(at, point * step, strides)]
+        terms, size, room = axes[axis]
+        position = positions[axis][offset(at, point * terms[0][1], terms[0][0])]
+        if has_second:
+            position = position + positions[second][offset(at, point * terms[1][1], terms[1][0])]
         if takes_cells:
             return locate(parameters[axis], position, origins[axis])
         else:

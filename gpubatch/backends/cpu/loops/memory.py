@@ -20,7 +20,8 @@ def _record(*names: str, **arrays: int) -> np.dtype[np.void]:
 
 # The index mapping's columns. RUN and STRIP count points; the others count bytes.
 OUT, VALUES, RUN, STRIP, POSITIONS = range(5)
-COLUMNS = POSITIONS + MAX_AXES
+MOST_TERMS = 2 * MAX_AXES  # arrays of positions
+COLUMNS = POSITIONS + MOST_TERMS
 
 # Fixed for all calls with the same shapes, strides and types.
 SCHEDULE = _record(
@@ -28,13 +29,14 @@ SCHEDULE = _record(
     *("members", "member_mapper", "member_table"),
     *("run_size", "run_piece", "run_out_bytes", "run_value_words"),
     *("strip_size", "strip_piece", "strip_out_bytes"),
-    *("apply", "axes", "strip_axes", "word_bytes", "out_word_bytes", "prefetches"),
+    *("apply", "axes", "strip_axes", "word_bytes", "out_word_bytes", "prefetches", "terms"),
     *("column_stage", "column_table", "stencil_rows"),
     *("table_bytes", "tile_bytes", "gathered", "rows"),  # the last two: where in the scratch memory
     locate=MAX_AXES,
     axis_room=MAX_AXES,
     axis_words=MAX_AXES,
     position_bytes=MAX_AXES,
+    term_bytes=MOST_TERMS,
 )
 
 # The schedule of sums over bands. Each axis's sums for a line have `room` in the scratch memory.
@@ -48,7 +50,7 @@ SUMS = _record(
 # Opens the scratch memory. All but `mapped` is packed anew for each call.
 CALL = _record(
     *("schedule", "out", "values", "constants", "lost", "nodes"),
-    positions=MAX_AXES,
+    positions=MOST_TERMS,
     parameters=MAX_AXES,
     sizes=MAX_AXES,
     origins=MAX_AXES,

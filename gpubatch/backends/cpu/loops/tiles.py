@@ -110,6 +110,24 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
 
     merge = jit(merge_axes)
 
+    def add_terms(scratch: int, axis: int, start: int, count: int) -> int:
+        """Where a run's positions are, once both of their terms have been added up."""
+        job, total = view(scratch, CALL), view(scratch + memory.STAGING, np.float64)
+        schedule = view(job.schedule, SCHEDULE)
+        second, first_step = schedule.axes + axis, schedule.term_bytes[axis] // 8
+        moved = view(scratch + MAPPED, np.int64)[memory.POSITIONS + second]
+        firsts, seconds = view(start, np.float64), view(job.positions[second] + moved, np.float64)
+        second_step, first = schedule.term_bytes[second] // 8, firsts[0]
+        if first_step == 0 and second_step == 1:  # the usual case, which vectorises
+            for point in range(count):
+                total[point] = first + seconds[point]
+        else:
+            for point in range(count):
+                total[point] = firsts[point * first_step] + seconds[point * second_step]
+        return scratch + memory.STAGING
+
+    add = jit(add_terms)
+
     def locate_tile(scratch: int, number: int, at: int) -> None:
         job, tile = view(scratch, CALL), view(at, TILE)
         schedule, mapped = view(job.schedule, SCHEDULE), view(scratch + MAPPED, np.int64)
@@ -121,6 +139,8 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
         for axis in range(schedule.axes):
             start = job.positions[axis] + mapped[memory.POSITIONS + axis]
             count = strip if axis < schedule.strip_axes else tile.points
+            if schedule.terms > 1:
+                start = add(scratch, axis, start, count)
             table = at + memory.TABLES + axis * schedule.table_bytes
             call(schedule.locate[axis], (scratch, axis, start, count, table))
         merge(scratch, at)
