@@ -7,6 +7,7 @@ from distributed import Client, SchedulerPlugin
 
 from gpubatch.cluster import dashboard, metrics
 from gpubatch.cluster.dask_internals import remove_worker_plugin
+from gpubatch.cluster.tls_errors import isolate_tls_errors
 from gpubatch.execution.worker import ADMISSIONS_TOPIC, TIMINGS_TOPIC
 from gpubatch.timing.job_stats import JobStats
 
@@ -33,6 +34,7 @@ class Collector(SchedulerPlugin):
         return Collector, ()
 
     async def start(self, scheduler: Any) -> None:
+        isolate_tls_errors()
         dashboard.add_pages(scheduler, self.jobs)
         metrics.exporter().sources.append(self.jobs)
 

@@ -20,6 +20,7 @@ _RUN_MODULES = (
     "cryptography.x509",
     "prometheus_client",
     "netCDF4",
+    "gpubatch.io.inputs.hdf5_chunks",
     "cftime",
     "pint",
     "xarray",

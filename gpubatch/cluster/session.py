@@ -17,6 +17,7 @@ from gpubatch.cluster.dashboard import TAB
 from gpubatch.cluster.dask_internals import send_promptly
 from gpubatch.cluster.feeding import run_waves, wave_size
 from gpubatch.cluster.hardware import Resources, local_resources
+from gpubatch.cluster.tls_errors import isolate_tls_errors
 from gpubatch.config.cluster_schema import QUEUES
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
@@ -60,6 +61,7 @@ class Observer:
 
 def open_cluster(job: Job, stack: ExitStack, output: Path, observer: Observer) -> ClusterBackend:
     """The backend of a job's cluster. It starts nothing, but contacts a running scheduler."""
+    isolate_tls_errors()
     if (settings := job.cluster).is_existing:
         from gpubatch.cluster.existing import ExistingBackend
 

@@ -44,12 +44,12 @@ def result_of(job=JOB):
 
 
 def plans():
-    """Of the job as written, then with each commented alternative in place of its axes."""
+    """Of the job with each set of axes, written or commented, in place of its own or its grid."""
     text = JOB.read_text()
     found = []
     for axes in re.findall(r"^(?:# )?axes:\n(?:.+\n)+", text, re.M):
         axes = re.sub("(?m)^# ", "", axes)
-        before, after = re.split(r"(?m)^axes:\n(?:.+\n)+", text)
+        before, after = re.split(r"(?m)^(?:axes|grid):\n(?:.+\n)+", text)
         Path("other.yaml").write_text(before + axes + after)
         found.append(json.loads(invoke("plan", "other.yaml", "--json").stdout))
     return found
@@ -63,18 +63,24 @@ def plans():
         "E1_north_america": ["latitude", "longitude"],
         "SOI_Darwin": ["time"],
         "atlantic_profiles": ["lat", "lon"],  # regional, across the meridian
-        "hybrid_height": ["model_level_number"],
         "ostia_monthly": ["latitude", "longitude"],
-        "rotated_pole": ["grid_latitude", "grid_longitude"],
-        "space_weather": ["rLat", "rLon"],
-        "toa_brightness_stereographic": ["y", "x"],
         "vlstr_type": ["time"],
     }.items(),
 )
 def test_real_files_get_jobs_that_stay_on_the_grid(name, axes):
     assert init(SAMPLES / f"{name}.nc")["axes"] == axes
+    assert {plan["off_grid"]["share"] for plan in plans()} == {0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["hybrid_height", "rotated_pole", "space_weather", "toa_brightness_stereographic"]
+)
+def test_rotated_and_projected_files_get_a_grid_and_are_offered_their_own_axes(name):
+    assert set(init(SAMPLES / f"{name}.nc")["grid"]["to"]) == {"resolution"}
     shares = [plan["off_grid"]["share"] for plan in plans()]
     if name == "hybrid_height":
+        assert "# Or: From model levels" in JOB.read_text()
         assert shares.pop(0) < 0.25  # fixed altitudes pass through hills
     assert set(shares) == {0}
 
@@ -82,7 +88,7 @@ def test_real_files_get_jobs_that_stay_on_the_grid(name, axes):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["hybrid_height", "SOI_Darwin"])
 def test_jobs_for_real_files_run(name):
-    (variable,) = init(SAMPLES / f"{name}.nc")["variables"]
+    variable, *_ = init(SAMPLES / f"{name}.nc")["variables"]
     assert result_of()[variable].notnull().mean() > 0.75
 
 

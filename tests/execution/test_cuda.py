@@ -155,8 +155,10 @@ def test_pinned_memory_is_exact_and_is_given_back(cupy):
         pinned = pinned.base
     pinned = getattr(pinned, "obj", pinned)
     assert memoryview(pinned).nbytes == 3 * 1001 * 4
+    holders = sys.getrefcount(pinned)
     context.clear()
-    assert sys.getrefcount(pinned) == 2
+    alone = object()
+    assert holders > sys.getrefcount(pinned) == sys.getrefcount(alone)
 
 
 @pytest.mark.slow
@@ -164,7 +166,9 @@ def test_scratch_memory_is_not_pinned(standin_cupy, run_in_process, monkeypatch)
     taken, take = [], Buffers.take
 
     def spy(buffers, use, *form):
-        taken.append((use, array := take(buffers, use, *form)))
+        array = take(buffers, use, *form)
+        if threading.current_thread() is not threading.main_thread():  # which only plans
+            taken.append((use, array))
         return array
 
     monkeypatch.setattr(Buffers, "take", spy)

@@ -119,6 +119,7 @@ def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dat
     held = getattr(store, "ds", None)
     ragged = [name for name, x in held.variables.items() if _is_ragged(x)] if held else []
     options: dict[str, Any] = {**_AS_STORED, "drop_variables": ragged}
+    options["engine"] = xr.backends.StoreBackendEntrypoint  # or xarray imports all its plugins
     opened = xr.open_dataset(store, cache=False, create_default_indexes=False, **options)
     variables = {
         str(name): Variable(

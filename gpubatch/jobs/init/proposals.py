@@ -84,7 +84,8 @@ def propose(
     if located and proposals:
         # Beside a grid, only levels that have a meaning are worth offering.
         scattered += located.dims if target or not isinstance(located.grid, Rectilinear) else ()
-        scattered += [x for x in main.dims if not (y := source.coordinate(x)) or _counts(y)]
+        counted = {x for x in main.dims if not (y := source.coordinate(x)) or _counts(y)}
+        scattered += counted - {x.dims[0] for x in _formulas(source)}
     dims = [dim for dim, size in main.sizes.items() if size > 1 and dim not in scattered]
     dims = [dim for dim in dims if not _is_members(source, dim)]
     for idea in _ideas(source, main, dims):
@@ -104,11 +105,7 @@ def _ideas(source: Dataset, main: Variable, dims: list[str]) -> list[Callable[[]
     on_map = [dim for dim, x in nodes.items() if x and _direction(x)]
     in_space = [dim for dim, x in nodes.items() if not x or (x.is_numeric and not times.is_time(x))]
     plane = on_map if len(on_map) == 2 else in_space[-2:]
-    levels = [
-        partial(_levels, source, x)
-        for x in source.variables.values()
-        if states_formula(x, source) and len(x.dims) == 1 and x.dims[0] in dims
-    ]
+    levels = [partial(_levels, source, x) for x in _formulas(source) if x.dims[0] in dims]
     lines = {dim: partial(_regrid, main, {dim: nodes[dim]}) for dim in reversed(dims)}
     if len(plane) < 2:
         return [*levels, *lines.values()]
@@ -139,6 +136,10 @@ def _regrid(main: Variable, nodes: dict[str, Variable | None]) -> _Idea:
         key = dim if main.named else str(main.dims.index(dim))
         axes[key] = origin | even_grid(x, main.sizes[dim])
     return f"An even grid along {' and '.join(map(flow, nodes))}.", {"axes": axes}
+
+
+def _formulas(source: Dataset) -> list[Variable]:
+    return [x for x in source.variables.values() if states_formula(x, source) and len(x.dims) == 1]
 
 
 def _levels(source: Dataset, formula: Variable) -> _Idea:
