@@ -1,4 +1,5 @@
-FROM python:3.14-slim
+# Not the slim image, since healpix has no wheel for this Python and needs a C compiler.
+FROM python:3.14
 
 # "[cuda13]" for GPU workers. Their CUDA libraries come as wheels, and the driver from the host.
 ARG EXTRAS=""
