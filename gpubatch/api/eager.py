@@ -15,7 +15,7 @@ from gpubatch.arrays.regions import whole
 from gpubatch.arrays.views import Outline
 from gpubatch.backends.backend import Backend, Kernel
 from gpubatch.backends.program import Call
-from gpubatch.backends.registry import open_backend
+from gpubatch.backends.registry import backend_of, open_backend
 from gpubatch.operators.along_axes import AlongAxes
 from gpubatch.planning.workload import MOST_COPIED_BYTES
 
@@ -43,6 +43,8 @@ def interpolate_now(holder: Backend, request: Request, out: Any, threads: int | 
         raise ValueError(
             f"values is on {holder.description}, so device cannot be {request.device!r}"
         )
+    if request.method.prefiltered:  # which takes more than one kernel
+        return _in_chunks(request, out, threads)
     if type(values) is not np.ndarray:
         if _is_large_and_masked(values):
             return _in_chunks(request, out, threads)
@@ -140,7 +142,7 @@ def _in_chunks(request: Request, out: Any, threads: int | None) -> Any:
     result = interpolate_in_chunks(request, threads)
     if out is None:
         return result
-    takes_result(out, np, result, [])
+    takes_result(out, backend_of(result).library, result, [])
     out[...] = result
     return out
 

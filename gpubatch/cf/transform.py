@@ -26,6 +26,7 @@ from gpubatch.operators import affine_map
 from gpubatch.operators.affine import Affine, AffineMap
 from gpubatch.operators.axis_table import Rules
 from gpubatch.operators.kinds import computed_encoding
+from gpubatch.operators.spline import SplineAffine
 from gpubatch.reference.affine import positions_of
 
 _ROW, _COLUMN, _COMPONENT = "matrix row", "matrix column", "displacement component"
@@ -209,7 +210,8 @@ class Transform:
                 raise ValueError(f"it does not have the axes in the order {', '.join(self._dims)}")
             specs = [axis.spec(values, method) for axis in self.axes]
             encoding = computed_encoding(values.encoding, method)
-            operator = Affine(mapping.layout, specs, method, encoding, treatment, mapping)
+            kind = SplineAffine if method.prefiltered else Affine
+            operator = kind(mapping.layout, specs, method, encoding, treatment, mapping)
         except (ValueError, TypeError) as error:
             raise refusal(error, f"'{values.name}'") from None
         attrs = conventions.computed_attrs(values.attrs, encoding, blended=not method.copies_bits)

@@ -7,7 +7,7 @@ import numpy as np
 from gpubatch.arrays import DType
 from gpubatch.arrays.encoding import floating_type
 from gpubatch.errors import suggest
-from gpubatch.formulas import stencils, windowed
+from gpubatch.formulas import spline, stencils, windowed
 from gpubatch.formulas.mode import build_mode
 from gpubatch.formulas.monotone import build_monotone
 from gpubatch.formulas.spec import Method
@@ -16,6 +16,10 @@ _ONE_NODE = Method("one node", 1, stencils.one_node)
 _TWO_NODES: dict[str, Any] = {"min_nodes": 2, "fallback": _ONE_NODE}
 _LINEAR = Method("linear", 2, stencils.linear, **_TWO_NODES)
 _THREE_NODES: dict[str, Any] = {"min_nodes": 3, "fallback": _LINEAR, "can_skip": False}
+_SHORT_SPLINE = Method("spline on two nodes", 2, spline.on_two_nodes, **_TWO_NODES)
+_SPLINE: dict[str, Any] = _THREE_NODES | {"fallback": _SHORT_SPLINE}
+PREFILTER = Method("prefilter", 2 * spline.RADIUS + 1, spline.prefilter)
+_UNLISTED = {method.name: method for method in (_ONE_NODE, _SHORT_SPLINE, PREFILTER)}
 
 _TABLE = (
     Method("nearest", 1, stencils.nearest, **_TWO_NODES),
@@ -24,6 +28,7 @@ _TABLE = (
     Method("cosine", 2, stencils.cosine, **_TWO_NODES),
     Method("cubic", 4, stencils.cubic, **_THREE_NODES),
     Method("pchip", 4, stencils.pchip, build_monotone, max_axes=1, **_THREE_NODES),
+    Method("spline", 4, spline.spline, needs_even=True, prefiltered=True, **_SPLINE),
     Method("lanczos", 6, windowed.lanczos, needs_even=True, **_THREE_NODES),
     Method("sinc", 16, windowed.sinc, max_axes=1, needs_even=True, **_THREE_NODES),
     Method("conservative", None),
@@ -40,7 +45,7 @@ def method_named(name: str) -> Method:
 
 
 def registered(name: str) -> Method:
-    return METHODS.get(name, _ONE_NODE)
+    return (METHODS | _UNLISTED)[name]
 
 
 def why_unsupported(method: Method, axes: int, *, skips: bool = False) -> str | None:

@@ -22,6 +22,7 @@ class Method:
     max_axes: int = MAX_AXES
     can_skip: bool = True  # missing values
     needs_even: bool = False  # nodes, which the batch shares
+    prefiltered: bool = False  # it weighs a spline's coefficients, and not the values
     # Between cells, in place of a mean:
     adds: bool = False  # each source cell is shared out, so that the total is kept
     pick: Callable[[Compiler, "Blend", "Folder"], Formula] | None = None  # one value is chosen

@@ -65,7 +65,7 @@ def cosine(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     return linear(jit, spec, Index, jit(ease))
 
 
-def _build_neighbours(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
+def build_neighbours(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """A cell, and how wide those beside it are next to it. At an end the stencil slides inward."""
     Weight, Quotient, taps = spec.weight, _quotient_type(spec), spec.taps
     find_cell, fraction = build_find_cell(jit, spec, Index), build_fraction(jit, spec)
@@ -95,7 +95,7 @@ def _build_neighbours(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
 
 def pchip(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """Its weights are those that `monotone.py` describes."""
-    neighbours, zero = _build_neighbours(jit, spec, Index), spec.weight(0)
+    neighbours, zero = build_neighbours(jit, spec, Index), spec.weight(0)
 
     def stencil(x: Number, beyond: Number, axis: Numbers) -> Numbers:
         first, around, ends = neighbours(x, beyond, axis)
@@ -111,7 +111,7 @@ def cubic(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     One passes through the cell and the node before it, the other through the cell and the node
     after it. An end cell has only one of them.
     """
-    neighbours, zero, one = _build_neighbours(jit, spec, Index), spec.weight(0), spec.weight(1)
+    neighbours, zero, one = build_neighbours(jit, spec, Index), spec.weight(0), spec.weight(1)
 
     def stencil(x: Number, beyond: Number, axis: Numbers) -> Numbers:
         first, around, ends = neighbours(x, beyond, axis)

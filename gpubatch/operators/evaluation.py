@@ -1,10 +1,11 @@
 """One region of an operator along axes, from reading its windows to counting what is missing."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gpubatch.arrays import Array, Region
+from gpubatch.arrays import Array, DType, Region
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import laid_out_like
 from gpubatch.arrays.regions import shape_of, whole, within
@@ -17,6 +18,19 @@ from gpubatch.operators.windows import Window
 
 if TYPE_CHECKING:
     from gpubatch.operators.along_axes import AlongAxes
+
+
+def for_kernels(
+    values: Array, inputs: Inputs, dtype: DType, take: Callable[[], Array]
+) -> tuple[Array, list[Encoding]]:
+    """Stored values and their encodings; decoded into new memory, if no kernel can read them."""
+    if all(can_read(encoding, dtype) for encoding in inputs.encodings):
+        return values, inputs.encodings
+    decoded = take()
+    with inputs.context.watch.measure("host_to_host", decoded.nbytes):
+        for k, encoding in enumerate(inputs.encodings):
+            encoding.decode(values[k, ...], decoded[k, ...])
+    return decoded, [Encoding(dtype)] * len(inputs.encodings)
 
 
 class Evaluation:
@@ -97,13 +111,7 @@ class Evaluation:
         if values is None:
             values = self.take("values", shape, encodings[0].stored)
             window.fill(values, batch, axes, inputs.read)
-        if all(can_read(encoding, dtype) for encoding in encodings):
-            return values, encodings
-        decoded = self.take("decoded", shape, dtype)
-        with inputs.context.watch.measure("host_to_host", decoded.nbytes):
-            for k, encoding in enumerate(encodings):
-                encoding.decode(values[k, ...], decoded[k, ...])
-        return decoded, [Encoding(dtype)] * len(encodings)
+        return for_kernels(values, inputs, dtype, partial(self.take, "decoded", shape, dtype))
 
     def _count_missing(self) -> list[Missing]:
         """Also fails on a position that the rules or the output's type cannot allow."""

@@ -11,6 +11,7 @@ from gpubatch.operators.antialias import Antialiased, AntialiasOperator
 from gpubatch.operators.axis_table import AxisSpec, ColumnNodes
 from gpubatch.operators.cells import check_grid
 from gpubatch.operators.column import ColumnOperator
+from gpubatch.operators.spline import SplineOperator
 from gpubatch.operators.stencil import StencilOperator
 from gpubatch.operators.weights import WeightsOperator
 
@@ -22,7 +23,7 @@ def operator_for(
     values: Encoding,
     treatment: Treatment,
 ) -> AlongAxes:
-    kind: type[AlongAxes] = StencilOperator
+    kind: type[AlongAxes] = SplineOperator if method.prefiltered else StencilOperator
     if method.takes_cells:
         check_grid(method, layout)
         kind = AntialiasOperator if isinstance(method, Antialiased) else WeightsOperator

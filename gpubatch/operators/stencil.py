@@ -20,7 +20,7 @@ from gpubatch.operators.evaluation import Evaluation
 from gpubatch.operators.periods import unroll
 from gpubatch.operators.windows import ReadPass, Window, chunk_pieces, dense_window, only_touched
 
-_LAST_EXACT_FLOAT32 = 2**24
+LAST_EXACT_FLOAT32 = 2**24
 _EVEN = 1e-3  # of a step, by which the steps between even nodes may differ
 _FEWEST_INDEXED = 16  # cells
 _FEWEST_POINTS_SORTED = 4096
@@ -136,7 +136,7 @@ class StencilOperator(AlongAxes):
 def _index_table(
     size: int, positions: DType, values: DType, method: Method, edge: Any, extent: Any, state: int
 ) -> AxisTable:
-    spec = axis_table.stencil_spec(size <= _LAST_EXACT_FLOAT32, positions, values, method, edge)
+    spec = axis_table.stencil_spec(size <= LAST_EXACT_FLOAT32, positions, values, method, edge)
     ends = np.array(sorted({0, min(1, size - 1), max(0, size - 2), size - 1}), spec.coordinate)
     header = axis_table.make_header(
         ends, axis_table.rounding_at(size - 1, positions), edge, lone_width=1
@@ -201,7 +201,7 @@ def _reach_out(header: Array, extent: Any, rounding: float = 0) -> None:
 def _search_index(rising: Array) -> tuple[float, Array]:
     """Buckets for each unit, and the index that `slots.py` describes; or 0 and none."""
     real, cells = rising.dtype.type, len(rising) - 1
-    if rising.dtype.kind != "f" or not _FEWEST_INDEXED <= cells <= _LAST_EXACT_FLOAT32:
+    if rising.dtype.kind != "f" or not _FEWEST_INDEXED <= cells <= LAST_EXACT_FLOAT32:
         return 0, rising[:0]
     density = cells / float(rising[-1] - rising[0])
     if not float(np.finfo(real).smallest_normal) <= density <= float(np.finfo(real).max):

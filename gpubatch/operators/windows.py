@@ -17,7 +17,7 @@ class SliceMap(NamedTuple):
 
 
 class WrapCopy(NamedTuple):
-    """Nodes that a window has twice, because it goes right round a period."""
+    """Nodes that a window has twice, because it goes right round a period or past an end."""
 
     axis: int
     source: slice
@@ -62,12 +62,15 @@ class ReadPass(NamedTuple):
 def dense_window(
     tables: Sequence[AxisTable], starts: Sequence[int], stops: Sequence[int]
 ) -> Window:
+    """Past the ends of an axis that is no circle, it has the nodes mirrored about the end ones."""
     reads: list[list[SliceMap]] = []
     wraps = []
     for axis, (table, start, stop) in enumerate(zip(tables, starts, stops, strict=True)):
-        main, *others = sorted(
-            _turns(table, start, stop), key=lambda x: x.local.start - x.local.stop
-        )
+        low, high = start, stop
+        if table.size == table.cycle and (start < 0 or stop > table.size):
+            low, high = max(start, 0), min(stop, table.size)
+        turns = (x._replace(local=_moved(x.local, low - start)) for x in _turns(table, low, high))
+        main, *others = sorted(turns, key=lambda x: x.local.start - x.local.stop)
         reads.append([main])
         for other in others:
             if main.stored.start <= other.stored.start and other.stored.stop <= main.stored.stop:
@@ -75,6 +78,7 @@ def dense_window(
                 wraps.append(WrapCopy(axis, source, other.local))
             else:
                 reads[-1].append(other)
+        wraps += _mirrors(axis, low - start, high - start, stop - start)
     shape = tuple(stop - start for start, stop in zip(starts, stops, strict=True))
     return Window(tuple(starts), shape, list(itertools.product(*reads)), wraps)
 
@@ -113,6 +117,17 @@ def _turns(table: AxisTable, start: int, stop: int) -> Iterator[SliceMap]:
         count = min(stop - at, table.cycle - stored)
         yield SliceMap(slice(stored, stored + count), slice(at - start, at - start + count))
         at += count
+
+
+def _mirrors(axis: int, low: int, high: int, size: int) -> Iterator[WrapCopy]:
+    """Copies that widen `low:high` to all of `size`. A short axis is reflected several times."""
+    step = high - low - 1
+    for end in range(low, 0, -step) if low else ():
+        count = min(step, end)
+        yield WrapCopy(axis, slice(end + count, end, -1), slice(end - count, end))
+    for end in range(high - 1, size - 1, step) if high < size else ():
+        count = min(step, size - 1 - end)
+        yield WrapCopy(axis, slice(end - count, end), slice(end + count, end, -1))
 
 
 def _joined(before: SliceMap, after: SliceMap) -> SliceMap | None:

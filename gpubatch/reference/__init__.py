@@ -23,6 +23,7 @@ from gpubatch.reference.taps import Taps, axis_taps
 __all__ = ["Bounds", "angles", "interpolate", "midpoints"]
 
 ON_CELLS = ("conservative", "sum", "mode")
+_READ_AT_ONCE = 2**16  # values, since a wide stencil is slow to read a tap at a time
 
 
 def interpolate(
@@ -97,25 +98,28 @@ def _blend(
             index[source] = grid
     dtype = np.result_type(values.dtype, np.float64)
 
-    def read(corner: Sequence[int]) -> tuple[Array, Array]:
-        """The weight of a corner of the stencils, and its value; 0 where it has no weight."""
+    def read(row: Sequence[Any]) -> tuple[Array, Array]:
+        """A tap of each axis, but a slice of the last's. A value that has no weight is 0."""
         weight: Any = 1.0
-        for axis, taps, tap in zip(geometry.axes, stencils, corner, strict=True):
-            index[axis] = taps.nodes[tap]
-            weight = weight * taps.weights[tap]
-        value, wanted = np.zeros(out_shape, dtype), np.broadcast_to(weight != 0, out_shape)
+        for axis, taps, tap in zip(geometry.axes, stencils, row, strict=True):
+            index[axis] = np.asarray(taps.nodes[tap])
+            weight = weight * np.asarray(taps.weights[tap])
+        shape = (len(weight), *out_shape)
+        value, wanted = np.zeros(shape, dtype), np.broadcast_to(weight != 0, shape)
         if wanted.any():
-            value[wanted] = values[tuple(np.broadcast_to(x, out_shape)[wanted] for x in index)]
+            value[wanted] = values[tuple(np.broadcast_to(x, shape)[wanted] for x in index)]
         return weight, value
 
     if method == "pchip" and len(stencils[0].nodes) == 4:
-        return pchip(stencils[0], [read([tap])[1] for tap in range(4)])
+        return pchip(stencils[0], list(read([slice(4)])[1]))
     total, valid_weight = np.zeros(out_shape, dtype), np.zeros(out_shape)
-    for corner in itertools.product(*(range(len(taps.nodes)) for taps in stencils)):
-        weight, value = read(corner)
+    *others, last = (range(len(taps.nodes)) for taps in stencils)
+    step = max(1, _READ_AT_ONCE // max(1, total.size))
+    for row in itertools.product(*others, (slice(k, k + step) for k in last[::step])):
+        weight, value = read(row)
         weight = np.where(np.isnan(value), 0, weight) if least is not None else weight
-        total += np.where(weight == 0, 0, weight * value)
-        valid_weight += weight
+        total += np.where(weight == 0, 0, weight * value).sum(0)
+        valid_weight += weight.sum(0)
     if least is None:
         return total
     is_lacking = (valid_weight == 0) | (least > 0) & (valid_weight < least * (1 - 1e-6))

@@ -30,7 +30,7 @@ def axis_taps(
     outside = ~((x >= grid[0]) & (x <= grid[-1]))
     if (
         off_grid != "extrapolate"
-        or method in ("nearest", "lower")
+        or method in ("nearest", "lower", "spline")
         or (method in RADII and len(grid) > 2)
     ):
         x = np.clip(x, grid[0], grid[-1])
@@ -59,6 +59,8 @@ def _taps(x: Array, grid: Array, method: str) -> tuple[list[Array], list[Array]]
     t, u = before / width, after / width
     if method == "cosine":
         t, u = np.sin(np.pi * t / 2) ** 2, np.sin(np.pi * u / 2) ** 2
+    if method == "spline":  # on two nodes
+        t, u = t * t * (1 + 2 * u), u * u * (1 + 2 * t)
     if method not in ("cubic", "pchip") or len(grid) == 2:
         return [cell, cell + 1], [u, t]
 

@@ -1,12 +1,13 @@
-"""`lanczos` and `sinc`."""
+"""`lanczos`, `sinc` and `spline`, which mirror the values about the end nodes."""
 
 from typing import Any
 
 import numpy as np
 
 from gpubatch.arrays import Array
+from gpubatch.reference.spline import SPLINE_RADIUS, cardinal_spline
 
-RADII = {"lanczos": 3, "sinc": 8}
+RADII = {"lanczos": 3, "sinc": 8, "spline": SPLINE_RADIUS}
 
 
 def windowed_sinc(method: str, distances: Array) -> Any:
@@ -23,9 +24,10 @@ def windowed_taps(
     cell = np.minimum(np.searchsorted(grid, x, side="right") - 1, len(grid) - 2)
     t, last = (x - grid[cell]) / (grid[cell + 1] - grid[cell]), len(grid) - 1
     shifts = range(1 - RADII[method], RADII[method] + 1)
-    weights = [windowed_sinc(method, np.asarray(t - k)) for k in shifts]
+    distances = np.array([t - k for k in shifts])
+    weights = cardinal_spline(distances) if method == "spline" else windowed_sinc(method, distances)
     if cycle < len(grid):
         nodes = [(cell + k) % cycle for k in shifts]
     else:
         nodes = [last - abs((cell + k) % (2 * last) - last) for k in shifts]
-    return nodes, [weight / sum(weights) for weight in weights]
+    return nodes, list(weights / weights.sum(0))

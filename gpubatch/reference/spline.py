@@ -1,0 +1,21 @@
+"""`spline`, as one weight for each value."""
+
+import numpy as np
+
+from gpubatch.arrays import Array
+
+SPLINE_RADIUS = 12  # the prefilter's and the basis's together
+_NODES = 81  # so many that their ends do not matter
+
+
+def _basis(distances: Array) -> Array:
+    powers = [np.maximum(0, k - abs(distances)) ** 3 for k in (2, 1)]
+    return np.asarray(powers[0] - 4 * powers[1]) / 6
+
+
+def cardinal_spline(distances: Array) -> Array:
+    """The spline through a lone 1, without its coefficients that are over ten nodes from there."""
+    nodes = np.arange(_NODES) - _NODES // 2
+    kept = abs(nodes) <= SPLINE_RADIUS - 2
+    coefficients = np.linalg.solve(_basis(nodes[:, None] - nodes), nodes == 0)[kept]
+    return np.asarray(_basis(distances[..., None] - nodes[kept]) @ coefficients)
