@@ -17,8 +17,8 @@ from .settings import Settings
 from .tables import Row, print_rows
 
 PARTS = {
-    "cpu": ("jobs", "startup", "kernels", "wide", "grids", "crossed", "durability"),
-    "cuda": ("jobs", "kernels"),
+    "cpu": ("jobs", "startup", "kernels", "wide", "grids", "images", "crossed", "durability"),
+    "cuda": ("jobs", "kernels", "images"),
 }
 
 

@@ -1,7 +1,6 @@
 """Regridding as whole processes, weights included, against CDO and GDAL."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,18 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
-import yaml
 import zarr
 
 from gpubatch.arrays import Array
-from gpubatch.timing.wording import duration
 
 from . import grid_inputs
-from .racing import once, race
+from .processes import job_process, last_member, process, race_processes, row_of
 from .settings import Settings
-from .stores import kept, remove, scratch
-from .tables import Row, met_or_missed, ratio, verdict
+from .stores import kept, scratch
+from .tables import Row
 
 _TITLE = "Between grids: whole processes"
 _PRESSURES = [100.0 * x for x in (925, 850, 700, 600, 500, 400, 300, 250, 200, 150, 100, 70, 50)]
@@ -54,51 +50,13 @@ def _stored(build: Any, suffix: str, settings: Settings) -> Path:
     return kept(path.with_suffix(suffix), lambda x: grid_inputs.write(build(), x))
 
 
-def _process(*words: Any) -> Callable[[], Any]:
-    return partial(subprocess.run, [*map(str, words)], check=True, capture_output=True)
-
-
-def _job(source: Path, target: Path, **keys: Any) -> Callable[[], Any]:
-    job = {
-        "input": {"path": str(source)},
-        "output": {"path": str(target)},
-        "cluster": {"device": "cpu"},
-    }
-    (file := target.with_suffix(".yaml")).write_text(yaml.safe_dump(job | keys))
-    return _process(sys.executable, "-m", "gpubatch", "run", file)
-
-
-def _race(
-    sides: dict[str, Callable[[], Any]], settings: Settings, folder: Path
-) -> dict[str, float]:
-    def clear() -> None:
-        for path in folder.glob("out*.zarr"):
-            remove(path)
-
-        (folder / "out.nc").unlink(missing_ok=True)
-
-    return race({name: once(side, clear) for name, side in sides.items()}, settings.rounds)
-
-
-def _last(path: Path) -> Array:
-    if path.suffix == ".zarr":
-        return np.asarray(zarr.open_array(path / "values", mode="r")[-1])
-    with xr.open_dataset(path) as data:
-        return data["values"][-1].values
-
-
 def _row(
     name: str, peer: str, times: tuple[float, float], wanted: float, ours: Array, theirs: Array
 ) -> Row:
     # remapbil also fills the land that the source has no cells for.
     is_close, counts = abs(ours - theirs) < _NEAR, [np.isfinite(x).sum() for x in (ours, theirs)]
     agrees = bool(is_close.sum() > max(0.98 * counts[0], 0.85 * counts[1]))
-    cells = {"Job": name, "gpubatch": duration(times[0]), "Peer": f"{peer}: {duration(times[1])}"}
-    cells |= {
-        "Speed": ratio(times[1], times[0]),
-        "Target": f"{wanted:.3g}x, {met_or_missed(times[1] >= wanted * times[0])}",
-    }
-    return Row(_TITLE, cells | {"Results": verdict([] if agrees else [peer])}, agrees)
+    return row_of(_TITLE, name, peer, times, wanted, agrees)
 
 
 def _with_cdo(
@@ -106,7 +64,9 @@ def _with_cdo(
 ) -> Row:
     """Both read the same NetCDF file."""
     source, step = _stored(build, ".nc", settings), 5 if settings.tiny else step
-    ours = _job(source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method)
+    ours = job_process(
+        source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method
+    )
     sizes = {
         "gridtype": "lonlat",
         "xsize": round(360 / step),
@@ -117,7 +77,7 @@ def _with_cdo(
     sizes |= {"xfirst": step / 2, "yfirst": step / 2 - 90}
     (grid := folder / "grid.txt").write_text("".join(f"{k} = {x}\n" for k, x in sizes.items()))
     operator = "remapbil" if method == "linear" else "remapcon"
-    theirs = _process(
+    theirs = process(
         "cdo",
         "-s",
         "-P",
@@ -127,36 +87,36 @@ def _with_cdo(
         folder / "out.nc",
     )
     ours()  # untimed: it compiles
-    result = _last(folder / "out.zarr")
-    best = _race({"ours": ours, "theirs": theirs}, settings, folder)
+    result = last_member(folder / "out.zarr")
+    best = race_processes({"ours": ours, "theirs": theirs}, settings, folder)
     return _row(
         name,
         f"CDO {operator}",
         (best["ours"], best["theirs"]),
         wanted,
         result,
-        _last(folder / "out.nc"),
+        last_member(folder / "out.nc"),
     )
 
 
 def _with_gdal(build: Any, name: str, settings: Settings, folder: Path) -> Row:
     source = _stored(build, ".zarr", settings)
-    (ours := _job(source, folder / "out.zarr", grid={"to": {"resolution": _SCENE_STEP}}))()
-    result, group = _last(folder / "out.zarr"), zarr.open_group(folder / "out.zarr", mode="r")
+    (ours := job_process(source, folder / "out.zarr", grid={"to": {"resolution": _SCENE_STEP}}))()
+    result, group = last_member(folder / "out.zarr"), zarr.open_group(folder / "out.zarr", mode="r")
     grid = ",".join(
         map(str, (group["lon_bnds"][0, 0], group["lat_bnds"][-1, 1], _SCENE_STEP, *result.shape))
     )
-    theirs = _process(
+    theirs = process(
         sys.executable, "-m", f"{__package__}.gdal_warp", source, folder / "out2.zarr", grid
     )
-    best = _race({"ours": ours, "theirs": theirs}, settings, folder)
+    best = race_processes({"ours": ours, "theirs": theirs}, settings, folder)
     return _row(
         name,
         "GDAL under Dask",
         (best["ours"], best["theirs"]),
         2,
         result,
-        _last(folder / "out2.zarr"),
+        last_member(folder / "out2.zarr"),
     )
 
 
@@ -166,15 +126,18 @@ def _with_two_jobs(build: Any, name: str, settings: Settings, folder: Path) -> R
         {"lev": {"from": "lev", "to": _PRESSURES}},
         {"to": {"resolution": 5 if settings.tiny else 0.5}},
     )
-    (ours := _job(source, folder / "out.zarr", axes=axes, grid=grid))()
-    result = _last(folder / "out.zarr")
-    first, second = _job(source, between, axes=axes), _job(between, folder / "out2.zarr", grid=grid)
-    best = _race({"ours": ours, "theirs": lambda: (first(), second())}, settings, folder)
+    (ours := job_process(source, folder / "out.zarr", axes=axes, grid=grid))()
+    result = last_member(folder / "out.zarr")
+    first, second = (
+        job_process(source, between, axes=axes),
+        job_process(between, folder / "out2.zarr", grid=grid),
+    )
+    best = race_processes({"ours": ours, "theirs": lambda: (first(), second())}, settings, folder)
     return _row(
         name,
         "two jobs",
         (best["ours"], best["theirs"]),
         1 / 0.7,
         result,
-        _last(folder / "out2.zarr"),
+        last_member(folder / "out2.zarr"),
     )

@@ -19,7 +19,7 @@ from gpubatch.bench.peers import agrees, peers_of
 from gpubatch.bench.problems import Problem, laid_out, make_problem
 from gpubatch.timing.wording import duration, rate
 
-from .racing import race, repeatedly, same
+from .racing import race_calls, same
 from .settings import Settings
 from .tables import Row, met_or_missed, ratio, verdict
 
@@ -67,11 +67,6 @@ def _cases(settings: Settings, table: str) -> Iterator[tuple[str, Case]]:
                 yield f"{work}, {case.method} `{problem}`", case
 
 
-def _race(calls: dict[str, Callable[[], Any]], settings: Settings) -> dict[str, float]:
-    seconds = 0 if settings.tiny else 0.1
-    return race({name: repeatedly(call, seconds) for name, call in calls.items()}, settings.rounds)
-
-
 def _bind(case: Case, problem: Problem) -> tuple[Callable[..., Any], int]:
     """A call into an existing array, as its peers make, and the bytes that it must move."""
     library = importlib.import_module("cupy") if case.device == "cuda" else np
@@ -96,7 +91,7 @@ def _against_peers(name: str, case: Case, settings: Settings) -> Row:
     alike = [x for x in peers if case.method == "linear" or x == "gufunc"]
     differing = [x for x in alike if not agrees(out, peers[x].fetch(peers[x].run()))]
 
-    best = _race({OURS: ours, **{x: peer.run for x, peer in peers.items()}}, settings)
+    best = race_calls({OURS: ours, **{x: peer.run for x, peer in peers.items()}}, settings)
     cells = {"Work": name}
     cells |= {x: f"{out.size / best[x] / 1e6:,.0f}" if x in best else "" for x in (OURS, *names)}
     fastest = min((best[x] for x in peers), default=None)
@@ -123,7 +118,7 @@ def _on_all_cores(name: str, case: Case, settings: Settings) -> Row:
             "Copy, one core": partial(np.copyto, target, source),
             "Copy, all cores": lambda: list(pool.map(np.copyto, target, source)),
         }
-        best = _race(calls, settings)
+        best = race_calls(calls, settings)
     cells = {"Work": name, **{side: rate(nbytes / seconds) for side, seconds in best.items()}}
     cells["Speed-up"] = ratio(best["One core"], best["All cores"])
     cells["Of the copy on all"] = f"{best['Copy, all cores'] / best['All cores']:.0%}"
@@ -147,7 +142,7 @@ def _small_calls(settings: Settings) -> Iterator[Row]:
             "`interp1d`": lambda x=theirs: interp1d(next(x), values)(positions),
         }
         differing = [] if same(*(call() for call in calls.values())) else ["interp1d"]
-        best = _race(calls, settings)
+        best = race_calls(calls, settings)
         cells = {"100 points": name, **{side: duration(time) for side, time in best.items()}}
         cells["Speed over SciPy"] = ratio(best["`interp1d`"], best["`approx1`"])
         yield Row("Small calls", cells | {"Results": verdict(differing)}, not differing)

@@ -13,6 +13,8 @@ from gpubatch.bench.peers import agrees
 from gpubatch.timing.statistic import Statistic
 from gpubatch.timing.stopwatch import HOST_CLOCK
 
+from .settings import Settings
+
 Turn = Callable[[], Statistic]
 _MOST_UNMATCHED_GAPS = 0.01
 
@@ -47,6 +49,11 @@ def race(
             if totals[name].total <= (patience or {}).get(name, math.inf):
                 totals[name].merge(turn())
     return {name: times.min for name, times in totals.items()}
+
+
+def race_calls(calls: dict[str, Callable[[], Any]], settings: Settings) -> dict[str, float]:
+    seconds = 0 if settings.tiny else 0.1
+    return race({name: repeatedly(call, seconds) for name, call in calls.items()}, settings.rounds)
 
 
 def same(ours: Array, theirs: Array, **tolerance: float) -> bool:

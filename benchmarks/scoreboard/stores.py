@@ -32,10 +32,12 @@ def codec(dtype: Any) -> BloscCodec:
     return BloscCodec(cname=CNAME, clevel=CLEVEL, shuffle="shuffle", typesize=size)
 
 
-def create(path: Path, shape: tuple[int, ...], chunks: tuple[int, ...], **options: Any) -> Any:
-    """An array of float32. Writing empty chunks spares zarr a scan of each one."""
-    options |= {"compressors": codec("f4"), "config": {"write_empty_chunks": True}}
-    return zarr.create_array(path, shape=shape, chunks=chunks, dtype="f4", **options)
+def create(
+    path: Path, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any = "f4", **options: Any
+) -> Any:
+    """Writing empty chunks spares zarr a scan of each one."""
+    options |= {"compressors": codec(dtype), "config": {"write_empty_chunks": True}}
+    return zarr.create_array(path, shape=shape, chunks=chunks, dtype=dtype, **options)
 
 
 def kept(path: Path, write: Callable[[Path], Any]) -> Path:

@@ -21,7 +21,10 @@ def install(assign):
             "asnumpy": arrays.DeviceArray.get,
             **{x: arrays.on_device(getattr(np, x)) for x in ("stack", "take_along_axis")},
         },
-        cupyx.scipy.ndimage: {"map_coordinates": arrays.on_device(scipy.ndimage.map_coordinates)},
+        cupyx.scipy.ndimage: {
+            x: arrays.on_device(getattr(scipy.ndimage, x))
+            for x in ("map_coordinates", "affine_transform")
+        },
         cupy.cuda: {
             "Stream": streams.Stream,
             "Event": streams.Event,
