@@ -75,6 +75,9 @@ def handling_of(
     blends = any(not (x.copies_bits or x.adds) for x in methods.values())
     if turn := blends and _turn_of(values):
         conclude("angle", "is an angle, so it is blended the short way round")
+        if not own and (splined := [axis for axis, x in methods.items() if x.prefiltered]):
+            methods |= dict.fromkeys(splined, METHODS["cubic"])
+            conclude("angle", "is an angle, which spline cannot blend, so it takes cubic")
     return Handling(methods, Treatment(job.missing == "skip", job.min_valid, turn or 0), concluded)
 
 
