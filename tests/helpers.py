@@ -15,11 +15,15 @@ from gpubatch.config.cluster_schema import Cluster
 from gpubatch.formulas.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
-# Those that take any positions and nodes, and of them, those that work along several axes.
-AT_POINTS = [
-    name for name, method in METHODS.items() if not (method.takes_cells or method.needs_even)
-]
+# Those that take any positions, and of them, those that take any nodes or several axes.
+AT_POINTS = [name for name, method in METHODS.items() if not method.takes_cells]
+ON_ANY_NODES = [name for name in AT_POINTS if not METHODS[name].needs_even]
 ON_IMAGES = [name for name in AT_POINTS if METHODS[name].max_axes > 1]
+
+
+def quick_unless_even(methods):
+    """As parameters. Those that need even nodes are wide, and slow to compile."""
+    return [pytest.param(x, marks=[pytest.mark.slow] * METHODS[x].needs_even) for x in methods]
 
 
 def assert_to_rounding(actual, expected, scale=1.0):

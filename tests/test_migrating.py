@@ -52,6 +52,7 @@ CASES = {
     "`[0, 10, 20, 30]` on a column's levels 0, 2, 1, 3, at 0.5": case(
         [[0, 10, 20, 30]], 0.5, nodes=[0.0, 2, 1, 3]
     ),
+    "A NaN and then 40 ones, at 30, spline": case([np.nan, *[1] * 40], 30, "spline"),
     "40,000 ones at 39,000": case(np.ones(40_000), 39_000),
 }
 
@@ -71,7 +72,9 @@ TOOLS = {
     "`RegularGridInterpolator`": lambda array, at, method: RegularGridInterpolator(
         [array.x.values], array.values, method
     )(at),
-    "`map_coordinates`": lambda array, at, _: ndimage.map_coordinates(array.values, [at], order=1),
+    "`map_coordinates`": lambda array, at, method: ndimage.map_coordinates(
+        array.values, [at], order=3 if method == "spline" else 1
+    ),
     "xgcm": lambda array, at, _: transform(array, at, array.x.broadcast_like(array)),
     "`cv2.remap`": remap,
 }
@@ -128,6 +131,17 @@ def test_the_same_calls_as_xarray_and_scipy(rng):
     np.testing.assert_allclose(monotone, PchipInterpolator(y, v)(2 * py), 1e-10)
     py, px = py / 3, px / 3
     same(approx2(v, py, px, off_grid=0), ndimage.map_coordinates(v, [py, px], order=1))
+
+
+def test_the_same_calls_as_ndimage(rng):
+    v, m, offset = rng.random((15, 26), np.float32), [[0.9, 0.2], [-0.2, 1]], [0.13, 1.71]
+    for order, method in [(1, "linear"), (3, "spline")]:
+        found = gpubatch.affine(v, np.c_[m, offset], off_grid=0, method=method)
+        same(found, ndimage.affine_transform(v, m, offset, order=order))
+    centres = np.ix_(*(np.linspace(0, n - 1, 2 * n) for n in v.shape))
+    same(approx2(v, *centres, method="spline"), ndimage.zoom(v, 2))
+    doubled = gpubatch.interp(xr.DataArray(v, dims=("y", "x")), {x: {"factor": 2} for x in "yx"})
+    same(doubled, ndimage.zoom(v, 2, order=1, grid_mode=True, mode="nearest"))
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ def test_a1b_regrid_matches_xarray(tmp_path):
         ("deskew_light_sheet", "difference from SciPy"),
         ("correct_drift", "difference from the still scene"),
         ("align_signals", "difference from the exact signal"),
+        ("radar_pulses", "difference from the exact echoes"),
     ],
 )
 def test_workflows_pass_their_own_checks(tmp_path, name, says):

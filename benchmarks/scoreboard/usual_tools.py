@@ -14,10 +14,10 @@ from gpubatch.formulas.methods import METHODS
 
 from .stores import NOISE
 
-# Neither has a cosine, and their cubic is a spline: the nearest that they offer is only close.
-_ONLY_CLOSE = ("cosine", "cubic")
-_SCIPY = {"lower": "previous", "cosine": "linear"}
-_XARRAY = {"lower": "zero", "cosine": "linear"}
+# Neither has a cosine or a sinc, and their cubic is a spline with no mirrors at its ends: the
+# nearest that they offer is only close.
+_NEAREST = {"cosine": "linear", **dict.fromkeys(("cubic", "spline", "lanczos", "sinc"), "cubic")}
+_SCIPY, _XARRAY = _NEAREST | {"lower": "previous"}, _NEAREST | {"lower": "zero"}
 
 
 def is_installed(method: str) -> bool:
@@ -28,7 +28,7 @@ def is_installed(method: str) -> bool:
 
 
 def tolerance(method: str) -> dict[str, float]:
-    return {"tolerance": 2 * NOISE} if method in _ONLY_CLOSE else {}
+    return {"tolerance": 2 * NOISE} if method in _NEAREST else {}
 
 
 def with_scipy(values: Array, axes: dict[int, tuple[Array, Array]], method: str) -> Array:

@@ -48,8 +48,7 @@ def _method(method: str) -> Variation:
 PLAIN = "plain"
 VARIATIONS = {
     PLAIN: Variation(),
-    # xarray and SciPy's interp1d have no windowed sinc to race.
-    **{name: _method(name) for name, x in METHODS.items() if name != "linear" and not x.needs_even},
+    **{name: _method(name) for name in METHODS if name != "linear"},
     **{
         dtype: Variation(Data(dtype))
         for dtype in ("float64", "complex64", "complex128", "float16", "int16")

@@ -12,9 +12,10 @@ _POLE = math.sqrt(3) - 2
 
 
 def prefilter(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
-    """The exact filter's response, cut off and scaled to sum to 1. `x` is its first node."""
-    response = [_POLE ** abs(k) for k in range(-RADIUS, RADIUS + 1)]
-    weights = ", ".join(f"Weight({x / math.fsum(response)!r})" for x in response)
+    """The exact filter's response, whose end taps stand for all beyond. `x` is its first node."""
+    response = [math.sqrt(3) * _POLE ** abs(k) for k in range(-RADIUS, RADIUS + 1)]
+    response[0] = response[-1] = response[0] / (1 - _POLE)
+    weights = ", ".join(f"Weight({x!r})" for x in response)
     body = [f"return Index(x), ({weights})"]
     return jit(define("stencil(x, beyond, axis)", body, Index=Index, Weight=spec.weight))
 

@@ -14,8 +14,9 @@ def _basis(distances: Array) -> Array:
 
 
 def cardinal_spline(distances: Array) -> Array:
-    """The spline through a lone 1, without its coefficients that are over ten nodes from there."""
+    """The spline through a lone 1, with its coefficients beyond ten nodes moved in to there."""
     nodes = np.arange(_NODES) - _NODES // 2
-    kept = abs(nodes) <= SPLINE_RADIUS - 2
-    coefficients = np.linalg.solve(_basis(nodes[:, None] - nodes), nodes == 0)[kept]
-    return np.asarray(_basis(distances[..., None] - nodes[kept]) @ coefficients)
+    places = nodes.clip(2 - SPLINE_RADIUS, SPLINE_RADIUS - 2)
+    coefficients = np.linalg.solve(_basis(nodes[:, None] - nodes), nodes == 0)
+    kept, which = np.unique(places, return_inverse=True)
+    return np.asarray(_basis(distances[..., None] - kept) @ np.bincount(which, coefficients))

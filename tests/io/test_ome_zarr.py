@@ -84,6 +84,47 @@ def test_levels_are_means_that_verify_and_update(tmp_path):
     assert gpubatch.open(job)["values"].shape == fine.shape
 
 
+def test_other_readers_agree_on_what_is_written(tmp_path):
+    import ngff_zarr
+    from ome_zarr.io import parse_url
+    from ome_zarr.reader import Reader
+
+    summary, out = run(job_for(tmp_path, write_image(tmp_path), FINER, output={"levels": 2}))
+    images = ngff_zarr.from_ngff_zarr(summary["output"], validate=True).images
+    (node,) = Reader(parse_url(summary["output"]))()
+    assert node.metadata["axes"] == AXES
+    places = [([1, 1, 0.5, 0.5], [0, 10, 0, 0]), ([1, 2, 1, 1], [0, 10.5, 0.25, 0.25])]
+    assert node.metadata["coordinateTransformations"] == [placed(*x) for x in places]
+    for name, image, data, place in zip(
+        ("values", "values_1"), images, node.data, places, strict=True
+    ):
+        assert_array_equal(image.data, out[name][:])
+        assert_array_equal(data, out[name][:])
+        assert [[x[dim] for dim in "czyx"] for x in (image.scale, image.translation)] == [*place]
+        assert image.axes_units["z"] == "micrometer"
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+@pytest.mark.parametrize("writer", ["ngff-zarr", "ome-zarr"])
+def test_what_other_writers_wrote(tmp_path, writer, version):
+    import ngff_zarr
+    from ome_zarr.writer import write_multiscale
+
+    path, scale, origin = tmp_path / "in.zarr", [1, 2, 0.5, 0.5], [0, 10, 0, 0]
+    if writer == "ngff-zarr":
+        place = (dict(zip("zyx", x[1:], strict=True)) for x in (scale, origin))
+        levels = ngff_zarr.to_multiscales(ngff_zarr.to_ngff_image(IMAGE, list("czyx"), *place), [])
+        ngff_zarr.to_ngff_zarr(str(path), levels, version=version)
+    else:
+        group = zarr.create_group(path, zarr_format=2 if version == "0.4" else 3)
+        write_multiscale(
+            [IMAGE], group, axes=AXES, coordinate_transformations=[placed(scale, origin)]
+        )
+    found = gpubatch.open(job_for(tmp_path, path, FINER))["values"]
+    assert_array_equal(found.sel(z=[10, 12, 14]), IMAGE)
+    assert_allclose(found.x, np.arange(18) / 2)
+
+
 def test_labels_stay_labels(tmp_path):
     path = write_image(tmp_path, **{"image-label": {"source": {"image": "../../"}}})
     _, out = run(job_for(tmp_path, path, {"z": {"to": [10.5, 12.5]}}, output={"levels": 2}))

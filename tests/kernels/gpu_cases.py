@@ -87,6 +87,7 @@ CASES = {
     "affine": lambda **device: gpubatch.affine(
         np.arange(420, dtype="u2").reshape(2, 5, 6, 7), _TURN, off_grid=0, dtype="u2", **device
     ),
+    "spline": _call(_values(2, 4, 5), *_GRID, method="spline"),
     "searched nodes": _call(_values(3, 40), _positions(20, 70), nodes=_UNEVEN, method="pchip"),
     "a period": _call(_values(3, 9).astype("c16"), _positions(20, 70), period=9, method="cosine"),
     "copied bits": _call(

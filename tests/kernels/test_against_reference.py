@@ -1,12 +1,15 @@
 """Every method, type and layout against the reference, on each device."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import gpubatch
 from gpubatch import reference
+from gpubatch.formulas.methods import METHODS
 from tests.conftest import OnDevice
-from tests.helpers import AT_POINTS, ON_IMAGES, assert_same_bits, assert_to_rounding
+from tests.helpers import AT_POINTS, ON_ANY_NODES, ON_IMAGES, assert_same_bits, assert_to_rounding
 
 pytestmark = pytest.mark.slow
 
@@ -35,10 +38,12 @@ LAYOUTS = {
 }
 
 
-def make_case(rng, layout, dtype, spacing, position_type=np.float32):
+def make_case(rng, layout, dtype, spacing, position_type=np.float32, method="linear"):
     shape, axes, position_shapes = LAYOUTS[layout]
+    is_wide = METHODS[method].needs_even
+    spacing = "even" if is_wide and spacing == "uneven" else spacing
     values = rng.random(shape) + (1j * rng.random(shape) if np.dtype(dtype).kind == "c" else 0)
-    values[rng.random(shape) < 0.02] = np.nan
+    values[rng.random(shape) < (0.003 if is_wide else 0.02)] = np.nan
     nodes, positions = [], []
     for axis, position_shape in zip(axes, position_shapes, strict=True):
         grid = {
@@ -63,20 +68,21 @@ def check(approx, case, method):
     result = approx(values, *positions, **where, method=method, off_grid=-3)
     expected = reference.interpolate(values, positions, *grid, method, -3)
     assert result.dtype == values.dtype
+    assert (expected > 0).any()
     assert_to_rounding(result, expected)
 
 
-@pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic", "spline"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(approx, rng, layout, method):
-    check(approx, make_case(rng, layout, np.float32, "index"), method)
+    check(approx, make_case(rng, layout, np.float32, "index", method=method), method)
 
 
 @pytest.mark.parametrize("method", ON_IMAGES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
 def test_types(approx, rng, dtype, method):
     for layout in ("shared, middle axis", "regrid"):
-        check(approx, make_case(rng, layout, dtype, "uneven", np.float64), method)
+        check(approx, make_case(rng, layout, dtype, "uneven", np.float64, method), method)
 
 
 @pytest.mark.parametrize("layout", ["regrid, batch last", "own warp"])
@@ -84,11 +90,13 @@ def test_complex_layouts(approx, rng, layout):
     check(approx, make_case(rng, layout, np.complex64, "index"), "linear")
 
 
-@pytest.mark.parametrize("method", AT_POINTS)
-@pytest.mark.parametrize("spacing", ["index", "even", "uneven"])
+@pytest.mark.parametrize(
+    ("spacing", "method"),
+    [*itertools.product(["index", "even"], AT_POINTS), *(("uneven", x) for x in ON_ANY_NODES)],
+)
 @pytest.mark.parametrize("position_type", [np.float32, np.float64])
 def test_nodes(approx, rng, spacing, position_type, method):
-    check(approx, make_case(rng, "own", np.float32, spacing, position_type), method)
+    check(approx, make_case(rng, "own", np.float32, spacing, position_type, method), method)
 
 
 @pytest.mark.parametrize("method", ON_IMAGES)
@@ -107,9 +115,9 @@ def test_a_batch_equals_a_loop_over_its_members(approx, rng, shape, position_sha
     assert_to_rounding(batched, np.stack(looped))
 
 
-@pytest.mark.parametrize("method", ["linear", "cubic"])
+@pytest.mark.parametrize("method", ["linear", "cubic", "spline"])
 def test_every_path_gives_the_same_bits(approx, rng, method):
-    values, (y, x), _, _ = make_case(rng, "regrid", np.float32, "index")
+    values, (y, x), _, _ = make_case(rng, "regrid", np.float32, "index", method=method)
     values = np.tile(values, (5, 1, 1))
     regrid = approx(values, y, x, method=method)
     y, x = (np.ascontiguousarray(full) for full in np.broadcast_arrays(y, x))
@@ -128,6 +136,6 @@ def test_a_volume_s_regrid_has_the_bits_of_its_warp(rng):
 
 @pytest.mark.parametrize("method", ON_IMAGES)
 def test_devices_agree(gpu, rng, method):
-    values, positions, where, _ = make_case(rng, "regrid", np.float32, "uneven", np.float64)
+    values, positions, where, _ = make_case(rng, "regrid", np.float32, "uneven", np.float64, method)
     on_gpu = OnDevice(gpu)(values, *positions, **where, method=method)
     assert_same_bits(on_gpu, gpubatch.approx2(values, *positions, **where, method=method))

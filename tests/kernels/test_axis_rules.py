@@ -8,7 +8,7 @@ from scipy.interpolate import RegularGridInterpolator, interp1d
 
 import gpubatch
 from gpubatch import reference
-from tests.helpers import AT_POINTS, assert_same_bits, assert_to_rounding
+from tests.helpers import ON_ANY_NODES, assert_same_bits, assert_to_rounding
 
 pytestmark = pytest.mark.slow
 
@@ -65,7 +65,7 @@ def test_nodes_must_go_round_once(approx, nodes):
         approx(np.zeros(10), [1.0], nodes=nodes, period=360)
 
 
-@pytest.mark.parametrize("method", AT_POINTS)
+@pytest.mark.parametrize("method", ON_ANY_NODES)
 @pytest.mark.parametrize("off_grid", ["clamp", "extrapolate"])
 def test_edge_rules_on_a_log_scale(approx, rng, method, off_grid):
     nodes, values = np.array([1000.0, 850, 500, 200, 50]), rng.random((2, 5))
@@ -172,7 +172,7 @@ def test_columns_run_either_way_end_in_nan_or_are_bad(approx):
 @pytest.mark.parametrize(
     ("method", "dtype", "options"),
     [
-        *((method, np.float32, {}) for method in AT_POINTS),
+        *((method, np.float32, {}) for method in ON_ANY_NODES),
         ("linear", np.float64, {"scale": "log", "off_grid": "extrapolate"}),
         ("linear", np.complex64, {"off_grid": "clamp", "missing": "skip"}),
     ],

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 # `cosine` has no slope at a node, and `conservative` takes a cell to be flat: both are first order.
 # `pchip` is third order on monotone data and smoothly spaced nodes.
+# A mirror puts a kink in data that slopes at an end.
 ORDERS = {
     "nearest": 1,
     "lower": 1,
@@ -17,6 +18,9 @@ ORDERS = {
     "cosine": 1,
     "cubic": 3,
     "pchip": 3,
+    "spline": 1,
+    "lanczos": 1,
+    "sinc": 1,
     "conservative": 1,
     "sum": 1,
     "mode": 1,
@@ -45,11 +49,24 @@ def cell_means(centres):
     return np.diff(np.exp(edges)) / np.diff(edges)
 
 
-@pytest.mark.parametrize("stretch", [0, 0.4])
-@pytest.mark.parametrize("method", [name for name, x in METHODS.items() if not x.needs_even])
+@pytest.mark.parametrize(
+    ("method", "stretch"),
+    [(name, k) for name, x in METHODS.items() for k in ([0] if x.needs_even else [0, 0.4])],
+)
 def test_the_order_holds_up_to_the_edge(method, stretch):
     orders = np.log2(errors(method, 64, stretch) / errors(method, 128, stretch))
     np.testing.assert_allclose(orders, ORDERS[method], atol=0.1)
+
+
+@pytest.mark.parametrize(("method", "order"), [("spline", 4), ("lanczos", 1), ("sinc", 1)])
+def test_the_order_where_mirrors_make_no_kink(method, order):
+    def error(cells):
+        values, positions = np.cos(np.linspace(0, np.pi, cells + 1)), np.linspace(0, 1, 1001)
+        result = gpubatch.approx1(values, cells * positions, method=method)
+        return abs(result - np.cos(np.pi * positions)).max()
+
+    cells = 8 if order > 1 else 128
+    assert np.log2(error(cells) / error(2 * cells)) == pytest.approx(order, abs=0.1)
 
 
 def test_pchip_is_second_order_at_a_peak():

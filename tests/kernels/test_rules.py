@@ -5,7 +5,15 @@ import pytest
 from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
-from tests.helpers import AT_POINTS, assert_same_bits, assert_to_rounding
+from tests.helpers import (
+    AT_POINTS,
+    ON_ANY_NODES,
+    assert_same_bits,
+    assert_to_rounding,
+    quick_unless_even,
+)
+
+EXACT_AT_NODES = [name for name in AT_POINTS if name != "spline"]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -30,8 +38,13 @@ def test_nan_never_reaches_another_member(approx, rng, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", AT_POINTS)
-@pytest.mark.parametrize("nodes", [None, np.array([9.5, 7, 3.3, 1, 0.1, -4, -5])])
+@pytest.mark.parametrize(
+    ("method", "nodes"),
+    [
+        *((method, None) for method in EXACT_AT_NODES),
+        *((method, np.array([9.5, 7, 3.3, 1, 0.1, -4, -5])) for method in ON_ANY_NODES),
+    ],
+)
 def test_at_a_node_the_value_is_exact_whatever_is_beside_it(approx, method, nodes):
     values = np.array([0.1, nan, -0.0, inf, 1e-300, -inf, 0.7])
     positions = np.arange(7.0) if nodes is None else nodes
@@ -69,7 +82,7 @@ def test_integer_nodes_and_positions_compare_exactly(approx):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", AT_POINTS)
+@pytest.mark.parametrize("method", EXACT_AT_NODES)
 def test_positions_that_miss_float32_nodes_by_rounding_are_at_them(approx, method):
     nodes = np.float32([0.1, 0.4, 0.7])
     values = np.where(np.eye(3), [1.0, 2, 3], nan)
@@ -96,11 +109,12 @@ def test_float64_positions_are_not_narrowed_onto_a_node(approx, method):
     assert_array_equal(approx(values, [4 - 1e-12, 4, 4 + 1e-12], method=method), [nan, 4, nan])
 
 
-@pytest.mark.parametrize("method", AT_POINTS)
+@pytest.mark.parametrize("method", quick_unless_even(AT_POINTS))
 def test_off_the_grid_and_nan_positions(approx, method):
     positions = [-0.01, 4.01, inf, -inf, 1e300, -1e300, nan, 0, 4]
     result = approx(np.arange(5.0), positions, method=method, off_grid=-9)
-    assert_array_equal(result, [-9] * 6 + [nan, 0, 4])
+    ends = [0, 4] if method in EXACT_AT_NODES else approx(np.arange(5.0), [0, 4], method=method)
+    assert_array_equal(result, [-9] * 6 + [nan, *ends])
 
 
 def test_a_nan_position_outranks_one_off_the_grid(approx):

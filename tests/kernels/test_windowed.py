@@ -1,4 +1,4 @@
-"""`lanczos` and `sinc`."""
+"""`lanczos` and `sinc`, and what `spline` has in common with them."""
 
 import dask.array as da
 import numpy as np
@@ -13,7 +13,7 @@ from gpubatch.jobs.verify import verify_job
 from tests.helpers import assert_same_bits, assert_to_rounding, job_for, line
 
 pytestmark = pytest.mark.slow
-RADII = {"lanczos": 3, "sinc": 8}
+RADII = {"lanczos": 3, "sinc": 8, "spline": 12}
 
 
 @pytest.mark.parametrize(("method", "size"), [("lanczos", 40), ("lanczos", 3), ("sinc", 40)])
@@ -28,11 +28,21 @@ def test_against_the_reference_and_exact_at_nodes(approx, rng, method, size):
 @pytest.mark.parametrize("method", RADII)
 def test_ends_are_mirrors_and_a_missing_value_has_a_reach(rng, method):
     values, at = rng.random(40), np.arange(39) + 0.3
-    padded = gpubatch.approx1(np.pad(values, 8, "reflect"), at + 8, method=method)
+    padded = gpubatch.approx1(np.pad(values, 12, "reflect"), at + 12, method=method)
     assert_to_rounding(gpubatch.approx1(values, at, method=method), padded, 4)
     values[20] = np.nan
     spoilt = np.isnan(gpubatch.approx1(values, at, method=method))
     assert (spoilt == (abs(at - 20) < RADII[method])).all()
+    at_nodes = np.isnan(gpubatch.approx1(values, np.arange(40), method=method))
+    assert (at_nodes == (abs(np.arange(40) - 20) < (12 if method == "spline" else 1))).all()
+
+
+@pytest.mark.parametrize("method", ["lanczos", "spline"])
+def test_a_missing_value_spoils_a_square(method):
+    image, is_near = np.ones((40, 40), "f4"), abs(np.arange(39) + 0.3 - 20) < RADII[method]
+    image[20, 20] = np.nan
+    found = gpubatch.affine(image, [[1, 0, 0.3], [0, 1, 0.3]], shape=(39, 39), method=method)
+    assert (np.isnan(found) == np.outer(is_near, is_near)).all()
 
 
 def test_sinc_resamples_noise_to_50_db(rng):
@@ -73,6 +83,7 @@ def test_a_job_round_a_period_verifies(tmp_path, antialias):
         {"nodes": np.tile(np.arange(4.0), (2, 1))},
     ],
 )
-def test_nodes_must_be_even(options):
-    with pytest.raises(JobRefusedError, match="lanczos needs even nodes"):
-        gpubatch.approx1(np.ones(options["nodes"].shape), [1.5], method="lanczos", **options)
+@pytest.mark.parametrize("method", RADII)
+def test_nodes_must_be_even(method, options):
+    with pytest.raises(JobRefusedError, match=f"{method} needs even nodes"):
+        gpubatch.approx1(np.ones(options["nodes"].shape), [1.5], method=method, **options)
