@@ -49,9 +49,10 @@ def steps(rehearse: bool) -> list[tuple[str, int, str]]:
         ("Devices", 20, "-m gpubatch doctor", ""),
         ("Tests", 150, f"{pytest} {parallel}", f"-k '{HANDFUL}'"),
         ("Kernels", 90, f"{SCOREBOARD} kernels", tiny),
+        ("Images", 40, f"{SCOREBOARD} images", tiny),
         # One job only: each run on a GPU starts new worker processes.
-        ("A whole job", 120, f"{SCOREBOARD} jobs --only regrid --rounds 2", tiny),
-        ("Its stages", 40, "benchmarks/whole_job.py --device cuda --fields 256", "--tiny"),
+        ("A whole job", 90, f"{SCOREBOARD} jobs --only regrid --rounds 2", tiny),
+        ("Its stages", 30, "benchmarks/whole_job.py --device cuda --fields 256", "--tiny"),
         ("Tests on OpenCL", 40, opencl, "-k 'cpus_bits and regrid'"),
         ("Kernels on OpenCL", 20, f"{OPENCL_BENCH} 8x721x1440:500x1000 8x9:7", "--match=' 8x9:7'"),
     ]
