@@ -8,6 +8,7 @@ from distributed import Client, SchedulerPlugin
 from gpubatch.cluster import metrics
 from gpubatch.cluster.dashboard import Dashboard
 from gpubatch.cluster.dask_internals import remove_worker_plugin
+from gpubatch.cluster.tls_errors import isolate_tls_errors
 from gpubatch.execution.worker import ADMISSIONS_TOPIC, COMPILING_METRIC, TIMINGS_TOPIC
 from gpubatch.timing.job_stats import JobStats, Outcome
 
@@ -36,6 +37,7 @@ class Collector(SchedulerPlugin):
         return Collector, ()
 
     async def start(self, scheduler: Any) -> None:
+        isolate_tls_errors()
         self._dashboard, self._workers = Dashboard(scheduler, self.jobs), scheduler.workers
         metrics.exporter().sources.append(self.jobs)
 
