@@ -213,6 +213,24 @@ def test_totals_of_hours_in_days(compared, method):
 
 
 @slow
+@pytest.mark.parametrize("is_scalar", [False, True])
+def test_a_lone_longitude_is_drawn_among_the_nodes(compared, is_scalar):
+    source = globe().assign(place=-101.0)
+    view = compared(source, {"lon": {"to": "place" if is_scalar else [-101]}})["v"].view
+    before, after = view.charts[0][3:]
+    assert after.x.tolist() == [259]
+    np.testing.assert_allclose(after.low, np.interp(259, before.x, before.low))
+
+
+@slow
+def test_a_halo_with_no_values_leaves_no_stripe(compared):
+    source = scattered(("j", "i")).isel(i=np.r_[-1, :180, 0])
+    source.v[:, [0, -1]] = np.nan
+    before, _ = compared(source, grid={"to": {"resolution": 3}})["v"].view.images
+    assert np.isfinite(before.values[before.inside]).all()
+
+
+@slow
 def test_a_complex_signal_is_drawn_in_two_parts_at_its_own_positions(compared):
     source = xr.Dataset({"v": (("n", "x"), np.exp([0.1j * np.arange(100)] * 3))})
     source["late"] = ("n", "t"), np.arange(3)[:, None] / 2 + np.arange(90)

@@ -20,7 +20,9 @@ class _Loose(Unstructured):
         self._grid, self.is_voronoi = grid, False
 
     def centres(self, cells: Array) -> Array:
-        return self._grid.centres(cells)
+        """A halo's cells have none, since a file may leave their values out."""
+        is_own = np.isin(cells, self._grid.count_once(cells))
+        return np.where(is_own[:, None], self._grid.centres(cells), np.nan)
 
     def polygons(self, cells: Array) -> Array:
         return self._grid.polygons(cells)

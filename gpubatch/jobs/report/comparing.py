@@ -47,7 +47,7 @@ def compare(fields: list[Field], contents: Contents, result: Dataset) -> Iterato
                 units = " per ".join([pair.units, view.per]).strip() if view.per else pair.units
                 pictures = draw(view, labelled(field.name, units), pair.turn)
         except Exception as error:  # the output is whole, and the rest of the page is still of use
-            logger.warning("The report has no picture of %r: %s", field.name, error, exc_info=True)
+            logger.warning("The report has no picture of %r: %s", field.name, error)
             yield Comparison(field.name, problem=f"{type(error).__name__}: {error}")
         else:
             yield Comparison(field.name, view, pictures, after.dtype.kind == "c")

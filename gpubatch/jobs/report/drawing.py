@@ -191,15 +191,18 @@ def _label(axis: Axis, scale: Scale, span: Span) -> None:
         axis.set_ticks(ticks, texts)
         return
     axis.set_major_locator(
-        MaxNLocator(5, steps=[1, 2, 3, 5, 6, 10] if scale.period else [1, 2, 5, 10])
+        MaxNLocator(
+            4 if max(map(abs, span)) > 1e5 else 5,
+            steps=[1, 2, 3, 5, 6, 10] if scale.period else [1, 2, 5, 10],
+        )
     )
     if scale.is_log:
         steps = (1, 2, 3, 5, 7) if np.ptp(span) < 1.2 else (1, 3) if np.ptp(span) < 3 else (1,)
         ticks = np.log10(LogLocator(subs=steps, numticks=6).tick_values(*np.power(10.0, span)))
         if len(ticks := ticks[(ticks >= span[0]) & (ticks <= span[1])]) > 1:
             axis.set_major_locator(FixedLocator(ticks.tolist()))
-    if scale.is_log or scale.timeline:
-        axis.set_major_formatter(FuncFormatter(lambda x, _: scale.text(x)))
+    text = scale.text if scale.is_log or scale.timeline else "{:.9g}".format
+    axis.set_major_formatter(FuncFormatter(lambda x, _: text(x)))
 
 
 def _dates(line: times.Timeline, span: Span) -> tuple[Array, list[str]]:

@@ -13,7 +13,8 @@ type Curve = tuple[Variable, Variable]  # its coordinate and its values
 
 def charts_of(title: str, scale: Scale, before: Curve, after: Curve) -> list[Chart]:
     """Over the output's extent. Complex values get a chart for each part."""
-    span = _span(scale, after[0]) or _span(scale, before[0], after[0]) or (0, 1)
+    around = [before[0]] if scale.period else [before[0], after[0]]  # a lone position
+    span = _span(scale, after[0]) or _span(scale, *around) or (0, 1)
     sides = [_envelopes(scale, span, *curve) for curve in (before, after)]
     parts = ["real part", "imaginary part"] if after[1].dtype.kind == "c" else [""]
     return [

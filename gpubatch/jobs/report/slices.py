@@ -28,6 +28,7 @@ class Tally(NamedTuple):
     missing: int
     total: complex  # of values times their weights
     weight: float  # of the values that are not missing
+    gross: float  # the total of their magnitudes, against which a difference is judged
 
     @property
     def missing_share(self) -> float:
@@ -97,7 +98,7 @@ def gather(variable: Variable, index: Index) -> Array:
 
 
 def tally(variable: Variable, weigh: Measure | None = None) -> Tally:
-    least, greatest, missing, total, weight = np.nan, np.nan, 0, 0j, 0.0
+    least, greatest, missing, total, weight, gross = np.nan, np.nan, 0, 0j, 0.0, 0.0
     for region, tile in tiles(variable):
         values = numbers(tile)
         is_there, ranked = ~np.isnan(values), real(values)
@@ -107,6 +108,7 @@ def tally(variable: Variable, weigh: Measure | None = None) -> Tally:
         if weigh:
             weights = np.broadcast_to(weigh(index_of(variable.dims, region)), values.shape)
             counts = is_there & (weights > 0)
-            total += (values[counts] * weights[counts]).sum()
+            terms = values[counts] * weights[counts]
+            total, gross = total + terms.sum(), gross + abs(terms).sum()
             weight += weights[counts].sum()
-    return Tally(variable.sizes, least, greatest, missing, total, weight)
+    return Tally(variable.sizes, least, greatest, missing, total, weight, gross)

@@ -51,10 +51,13 @@ def tallied(pair: Pair, at: str, sides: Sequence[Variable], cells: Cells | None)
     else:
         before, after = tally(sides[0], old.shared), tally(sides[1], new.shared)
     notes = ["Totals are over the part of this slice that both sides cover."]
+    if before.gross:
+        share = abs(after.total - before.total) / before.gross
+        notes.append(f"They differ by {100 * share:.2g}% of the input's total magnitude.")
     if before.missing:
         notes.append(
-            "Some input is missing, so the totals can differ. A cell that holds a gap is missing "
-            "too, or with missing: skip, takes its value from the rest."
+            "Missing input can change a total: an output cell that holds a gap is left out "
+            "whole, or with missing: skip, is made from the rest."
         )
     totals = (
         Totals(pair.units, None) if adds else Totals(f"{pair.units} {measure}".strip(), measure)
@@ -79,7 +82,7 @@ def cells_along(pair: Pair, positions: Sequence[Variable]) -> Cells | None:
 
 def units_of(axis: ResolvedAxis) -> str:
     if axis.are_instants or axis.timeline:
-        return "sample" if axis.are_instants else "s"
+        return "samples" if axis.are_instants else "s"
     if axis.place and (axis.pole or axis.rules.period):
         return "sin(latitude)" if axis.pole else "rad"
     return axis_scale(axis).units or f"unit of {axis.dim}"
