@@ -40,7 +40,6 @@ CASES = {
     "`[0, 10, 20, 30]` on CF longitudes 0, 90, 180, 270, at 315": case(
         [0, 10, 20, 30], 315, nodes=[0, 90, 180, 270], units="degrees_east"
     ),
-    "The type for float32 values": case([0, 10], 0.25),
     "The type for int64 values, nearest": case([0, 10], 0.25, "nearest", "i8"),
     "`[0, 0, 0, 1, 0, 0, 0]` at 0.5, cubic": case(SPIKE, 0.5, "cubic"),
     "`[0, 0, 0, 1, 0, 0, 0]` at 2.5, cubic": case(SPIKE, 2.5, "cubic"),

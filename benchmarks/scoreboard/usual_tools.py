@@ -46,6 +46,7 @@ def with_xarray(data: xr.Dataset, positions: dict[str, Array], method: str) -> x
     if method == "conservative":
         importlib.import_module("xarray_regrid")  # adds the accessor
         return data.regrid.conservative(xr.Dataset(coords=positions), skipna=False)
+    data = data.map(lambda x: x.astype("f4") if x.dtype == "f2" else x)  # as gpubatch gives it
     for dim, to in positions.items():
         data = data.interp({dim: to}, _XARRAY.get(method, method), assume_sorted=True)
     return data

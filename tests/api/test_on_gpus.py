@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -16,6 +17,7 @@ from gpubatch.backends.gpu.gpu_kernel import GpuKernel
 from gpubatch.errors import JobRefusedError, OffGridError
 from gpubatch.execution import caller_arrays
 from tests.api.test_lazy import never
+from tests.grids import samples
 from tests.helpers import REGRID, assert_same_bits, climate
 from tests.standin.arrays import DeviceArray
 
@@ -112,6 +114,18 @@ def test_positions_in_cupy_become_coordinates(cupy, rng):
     assert_same_bits(result.lat.data.get(), at.values)
     line = gpubatch.interp(data, {"lat": cupy.asarray(np.array([5.0, 7]))})
     xr.testing.assert_identical(line, gpubatch.interp(data, {"lat": [5.0, 7]}))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", ["linear", "conservative"])
+def test_a_nest_that_moves_stays_on_the_device_and_its_graph_pickles(cupy, method):
+    rows, columns = np.arange(20), np.arange(24) - 30
+    frames = [samples.cells_of(samples.polar_place, rows + k, columns, False) for k in (0, 5)]
+    data = xr.concat(frames, "Time", coords="all", data_vars="all").f
+    keys = {"grid": {"resolution": 2}, "method": method}
+    lazy = gpubatch.interp(data.copy(data=chunked(cupy, data.values, (1, -1, -1))), **keys).data
+    result = cloudpickle.loads(cloudpickle.dumps(lazy)).compute()
+    assert_same_bits(result.get(), gpubatch.interp(data, **keys).values)
 
 
 @pytest.mark.gpu
