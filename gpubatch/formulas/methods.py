@@ -1,5 +1,7 @@
 """The table of methods, and the types that they compute in."""
 
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,12 @@ def method_named(name: str) -> Method:
     if name not in METHODS:
         raise ValueError(f"{name!r} is not a method. {suggest(name, METHODS)}")
     return METHODS[name]
+
+
+@cache
+def by_rows(method: Method) -> Method:
+    """The one that applies a method's weights from a sparse matrix."""
+    return replace(method, name=f"sparse {method}", width=None, stencil=None, sparse=method)
 
 
 def registered(name: str) -> Method:

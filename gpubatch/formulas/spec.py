@@ -41,11 +41,11 @@ class Method:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Callable[[str], "Method"], tuple[str]]:
+    def __reduce__(self) -> tuple[Callable[..., "Method"], tuple[object]]:
         # Methods compare by identity, so a worker takes its own table's entry.
-        from gpubatch.formulas.methods import registered
+        from gpubatch.formulas.methods import by_rows, registered
 
-        return registered, (self.name,)
+        return (by_rows, (self.sparse,)) if self.sparse else (registered, (self.name,))
 
 
 class StencilSpec(NamedTuple):

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpubatch.arrays.geometry import Arrangement, Geometry
 from gpubatch.arrays.regions import shape_of, shifted, whole
 from gpubatch.backends.cpu.schedule import MOST_LANE_BYTES
 from gpubatch.formulas import slots
+from gpubatch.formulas.methods import by_rows
 from gpubatch.formulas.spec import Method, Treatment
 from gpubatch.operators import axis_table
 from gpubatch.operators.axis_table import AxisSpec, AxisTable, Rules
@@ -144,7 +144,7 @@ class SparseOperator(Operator):
         )
         layout = Arrangement(geometry, (rows,), (*before, *sizes, *after))
         kernel = _RowsOperator(
-            layout, [axis], _by_rows(self._method), self.encoding, self._treatment
+            layout, [axis], by_rows(self._method), self.encoding, self._treatment
         )
         kernel.owner = self
         return kernel
@@ -172,8 +172,3 @@ class _RowsOperator(WeightsOperator):
     def _table(self, axis: AxisSpec, state: int) -> AxisTable:
         spec = axis_table.stencil_spec(False, axis.positions, self.dtype, self.method, None)
         return AxisTable(spec, axis.size, axis.shared_nodes, 0, axis.size, 1)
-
-
-@cache
-def _by_rows(method: Method) -> Method:
-    return replace(method, name=f"sparse {method}", width=None, stencil=None, sparse=method)
