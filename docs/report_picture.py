@@ -28,7 +28,7 @@ def main() -> None:
     sheet.paste(before)
     sheet.paste(after, (before.width, 0))
     sheet.paste(key, (before.width // 2, before.height))
-    sheet.quantize(method=Image.Quantize.FASTOCTREE).save(DOCS / "report.png", optimize=True)
+    sheet.save(DOCS / "report.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -270,6 +270,20 @@ def test_a_transform_outlines_where_its_output_comes_from(compared):
 
 
 @slow
+def test_a_sheared_map_stays_upright(compared):
+    transform = {"axes": ["lon", "lat"], "matrix": [[1, 0.1, 0], [0, 1, 0]]}
+    frame = compared(globe(), transform=transform)["v"].view.images[1].frame
+    assert (frame.x.name, frame.y.name, frame.y.runs_down) == ("lon", "lat", False)
+
+
+@slow
+def test_a_lone_station_is_still_a_station(compared):
+    source = globe().assign(a=("s", [21.0]), b=("s", [31.0]))
+    view = compared(source, {"lat": {"to": "a"}, "lon": {"to": "b"}})["v"].view
+    assert view.table[1][:3] == ["s 0", "31", "21"]
+
+
+@slow
 def test_an_oblique_plane_is_the_same_plane_on_both_sides(compared):
     from scipy.spatial.transform import Rotation
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpubatch.arrays.views import Stacked
+from gpubatch.arrays.views import Computed
 from gpubatch.cf.contents import Contents
 from gpubatch.cf.fields import Field
 from gpubatch.cf.variable import Dataset, Variable
@@ -87,7 +87,9 @@ def _view(pair: Pair) -> View:
 
 def _with_dimension(pair: Pair) -> Pair:
     def widened(x: Variable) -> Variable:
-        return replace(x, dims=("position", *x.dims), data=Stacked([sliced(x, {}).data]))
+        data = Computed((1, *x.shape), x.data.dtype, lambda at: np.asarray(x.data[at[1:]])[None])
+        data.edges = (data.edges[0], *x.edges)
+        return replace(x, dims=("position", *x.dims), data=data)
 
     return replace(
         pair, after=widened(pair.after), axes={k: widened(x) for k, x in pair.axes.items()}

@@ -90,7 +90,8 @@ class Maps:
 
         def once(index: Index) -> Array:
             cells = _cells_of(located.dims, source, index)
-            return np.isin(cells, source.count_once(cells.ravel()))
+            kept = source.count_once(cells.ravel())
+            return np.isin(cells, kept) if len(kept) < cells.size else np.array(True)
 
         shared = whole
         if not _covers_globe(target.grid):

@@ -97,8 +97,8 @@ def pair_of(field: Field, after: Variable, source: Dataset, labels: Dataset) -> 
 def _shown_axes(step: Step) -> dict[ResolvedAxis, Variable]:
     """Those whose positions are paired, or else the two that have most to show."""
     positions, batch = dict(zip(step.axes, step.targets, strict=True)), step.batch_dims
-    dims = {
-        axis: {dim for dim, size in x.sizes.items() if size > 1 and dim not in batch}
+    dims = {  # positions that have no names broadcast along their dimensions of size 1
+        axis: {dim for dim, n in x.sizes.items() if n > 1 or axis.positions.named} - set(batch)
         for axis, x in positions.items()
     }
     paired = [x for x in dims if any(dims[x] & dims[y] for y in dims if y is not x)]
@@ -107,7 +107,9 @@ def _shown_axes(step: Step) -> dict[ResolvedAxis, Variable]:
             x.positions.named and len(x.positions.dims) <= 1 for x in dims.keys() - paired
         )
         return {x: positions[x] for x in paired} if is_apart else positions
-    long = [x for x in dims if dims[x]] or [step.axes[-1]]
+    long = [x for x in dims if any(positions[x].sizes[dim] > 1 for dim in dims[x])] or [
+        step.axes[-1]
+    ]
     long.sort(key=lambda x: (bool(x.place), math.prod(positions[x].shape)))
     return {x: positions[x] for x in step.axes if x in long[-2:]}
 

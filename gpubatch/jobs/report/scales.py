@@ -72,6 +72,8 @@ def _scale(name: str, attrs: Mapping[str, Any], line: times.Timeline | None, kin
 def axis_scale(axis: ResolvedAxis) -> Scale:
     name = str(axis.node_attrs.get("standard_name", axis.dim)) if axis.columns else axis.dim
     found = _scale(name, axis.node_attrs, axis.timeline, axis.place and axis.place.kind)
+    if axis.nodes is None and not axis.columns:
+        found = found._replace(units="index")
     return found._replace(is_log=axis.rules.log, period=axis.rules.period, pole=axis.pole)
 
 

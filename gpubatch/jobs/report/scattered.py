@@ -82,11 +82,16 @@ def _plane(pair: Pair, shown: list[str]) -> dict[str, int] | None:
     return found if len(found) == len(pair.axes) - 2 else None
 
 
-def _whole(pair: Pair, side: Variable, shown: Sequence[str]) -> tuple[Image, list[Ruler]]:
+def _whole(
+    pair: Pair, side: Variable, shown: Sequence[str], lies: dict[str, int]
+) -> tuple[Image, list[Ruler]]:
+    """With its rulers across and up. `lies` is how the input's dimensions lie on the page."""
     rulers = [Ruler(*coordinate_of(x, side.sizes[x], pair.labels)) for x in shown]
+    for ruler in rulers:
+        ruler.scale = ruler.scale._replace(lies=lies.get(ruler.dim, ruler.scale.lies))
     x, y = (rulers[k] for k in across_and_up(rulers))
     index = index_in(frame := frame_of(x.scale, y.scale, x.span, y.span), x, y)
-    return Image(frame, gather(side, index), is_inside(index)), rulers
+    return Image(frame, gather(side, index), is_inside(index)), [x, y]
 
 
 def _warp(pair: Pair, shown: list[str], plane: dict[str, int], is_transform: bool) -> View:
@@ -112,10 +117,15 @@ def _warp(pair: Pair, shown: list[str], plane: dict[str, int], is_transform: boo
     frame = frame_of(rulers[x].scale, rulers[y].scale, spans[x], spans[y])
     index = index_in(frame, rulers[x], rulers[y])
     source = Image(frame, gather(before, index), is_inside(index), (outline[x], outline[y]))
+    result, (_, upward) = _whole(pair, after, shown, {x.dim: x.scale.lies for x in rulers})
+    if result.frame.y.runs_down and not frame.y.runs_down:  # rows that would turn a map over
+        heights = np.nan_to_num(outline[y] - np.nanmean(outline[y]))
+        upright = result.frame.y._replace(runs_down=bool(heights @ border[upward.dim] < 0))
+        result = result._replace(frame=result.frame._replace(y=upright))
     return View(
         pair.where(at),
         {"Input": tally(before), "Output": tally(after)},
-        [source, _whole(pair, after, shown)[0]],
+        [source, result],
         notes=["The dashed line on the input is the output's border."],
     )
 
@@ -130,8 +140,7 @@ def _by_nearest(pair: Pair, shown: list[str]) -> View:
 
     view = View(pair.where(at), {"Output": tally(after)}, notes=[_NEAREST])
     if len(shown) == 2:
-        image, own = _whole(pair, after, shown)
-        x, y = (own[k] for k in across_and_up(own))
+        image, (x, y) = _whole(pair, after, shown, {})
         values = nearest(index_in(image.frame, x, y))
         return view._replace(images=[image._replace(values=values), image])
     scale, coordinate = coordinate_of(dim := shown[0], after.shape[0], pair.labels)

@@ -53,7 +53,7 @@ def tallied(pair: Pair, at: str, sides: Sequence[Variable], cells: Cells | None)
     notes = ["Totals are over the part of this slice that both sides cover."]
     if before.gross:
         share = abs(after.total - before.total) / before.gross
-        notes.append(f"They differ by {100 * share:.2g}% of the input's total magnitude.")
+        notes.append(f"They differ by {share:.4%} of the input's total magnitude.")
     if before.missing:
         notes.append(
             "Missing input can change a total: an output cell that holds a gap is left out "
@@ -76,7 +76,7 @@ def cells_along(pair: Pair, positions: Sequence[Variable]) -> Cells | None:
         old[axis.dim], new[given.dims[0]] = lengths(axis, nodes, axis.node_bounds, given.read())
         stated.append(units_of(axis))
     is_on_the_earth = sorted(stated) == ["rad", "sin(latitude)"]
-    factor, measure = (EARTH_KM**2, "km²") if is_on_the_earth else (1, " ".join(stated))
+    factor, measure = (EARTH_KM**2, "km²") if is_on_the_earth else (1, " \u00d7 ".join(stated))
     return Cells(_product(old, factor), _product(new, factor), measure)
 
 
