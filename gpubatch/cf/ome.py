@@ -45,11 +45,14 @@ def as_ome(job: Job, contents: Contents) -> Contents:
             raise JobRefusedError(f"output.levels needs an OME-Zarr output, but {reason}") from None
         if contents.source.image_path is None:
             return contents
-        said = Conclusion(LONE_ARRAY, "not OME", f"is written as plain Zarr, since {reason}")
+        plain = "NetCDF" if job.output.is_netcdf else "Zarr"
+        said = Conclusion(LONE_ARRAY, "not OME", f"is written as plain {plain}, since {reason}")
         return replace(contents, conclusions=[*contents.conclusions, said])
 
 
 def _described(job: Job, contents: Contents) -> Contents:
+    if job.output.is_netcdf:
+        raise _NoImageError("the path ends in .nc")
     if job.output.zarr_format != 3:
         raise _NoImageError("OME-Zarr 0.5 needs zarr_format 3")
     stated, field = contents.source.attrs["ome"], contents.fields[0]

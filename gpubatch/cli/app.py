@@ -110,7 +110,7 @@ def run(
 @app.command()
 def regrid(
     source: Input,
-    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="The store to write.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="Zarr, or a .nc file.")],
     grid: Annotated[str, _GRID],
     method: Annotated[
         str | None, typer.Option(help="linear (the default), conservative, nearest and others.")

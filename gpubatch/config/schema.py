@@ -210,11 +210,11 @@ class Input(Section):
 
 class Output(Section):
     path: PathOrUrl
-    """A folder, relative to the job file, or a URL."""
+    """A Zarr folder, or a NetCDF file if it ends in .nc; relative to the job file, or a URL."""
     storage_options: StorageOptions = Field(default_factory=dict)
     """fsspec's settings for a URL."""
     compressor: Annotated[Literal["lz4", "zstd", "none"], one_of("lz4", "zstd", "none")] = "lz4"
-    """How chunks are compressed."""
+    """How chunks are compressed. NetCDF has deflate, unless this is none."""
     chunks: dict[str, PositiveInt] = Field(default_factory=dict)
     """Sizes by dimension, such as {time: 8}. By default they follow the input's."""
     shards: dict[str, PositiveInt] = Field(default_factory=dict)
@@ -226,8 +226,15 @@ class Output(Section):
     levels: PositiveInt = 1
     """How many levels an OME-Zarr output has in all. Each halves the axes in space."""
 
+    @property
+    def is_netcdf(self) -> bool:
+        return public(self.path).rstrip("/").lower().endswith(".nc")
+
     @model_validator(mode="after")
-    def _shards_need_v3(self) -> Self:
+    def _suits_the_format(self) -> Self:
+        for key in ("shards", "zarr_format", "levels") if self.is_netcdf else ():
+            if key in self.model_dump(exclude_defaults=True):
+                raise ValueError(f"'{key}' is for Zarr; leave it out, or end the path in .zarr")
         if self.shards and self.zarr_format == 2:
             raise ValueError("'shards' needs zarr_format 3")
         return self
@@ -238,7 +245,7 @@ class Output(Section):
         if path.startswith(SAMPLE_PREFIX):
             raise ValueError(f"{brief(path)} names a sample, which can only be read")
         for suffix in (x for x in _OTHER_FORMATS if public(path).rstrip("/").lower().endswith(x)):
-            raise ValueError(f"gpubatch does not write {suffix} files; end the path in .zarr")
+            raise ValueError(f"gpubatch does not write {suffix} files; end it in .zarr or .nc")
         return path
 
 

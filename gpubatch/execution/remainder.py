@@ -8,7 +8,7 @@ import numpy as np
 
 from gpubatch.arrays import Array
 from gpubatch.execution.plan import Plan
-from gpubatch.io.outputs.zarr_output import OutputArray
+from gpubatch.io.outputs.group import OutputArray
 from gpubatch.planning.blocks import grid_of
 
 

@@ -19,8 +19,8 @@ from gpubatch.execution.plan import Plan
 from gpubatch.execution.reading import naming_failures
 from gpubatch.io.inputs.staging import StagedArray
 from gpubatch.io.objects import Batch, Objects
+from gpubatch.io.outputs.group import OutputArray
 from gpubatch.io.outputs.record import Entry
-from gpubatch.io.outputs.zarr_output import OutputArray
 from gpubatch.timing.stopwatch import Timing
 
 if TYPE_CHECKING:

@@ -12,6 +12,9 @@ from gpubatch.io.outputs.destination import (
     is_computed_chunk,
     record_at,
 )
+from gpubatch.io.outputs.netcdf_file import FileRecord, parts_of
+from gpubatch.io.outputs.netcdf_output import NetcdfGroup
+from gpubatch.io.outputs.netcdf_store import NetcdfStore
 from gpubatch.io.outputs.record import Record
 from gpubatch.io.outputs.replacement import replacement_of
 from gpubatch.io.outputs.store import OutputStore
@@ -69,6 +72,8 @@ def open_destination(
     reach: Callable[[Location], Objects] = objects_at,
 ) -> Destination:
     """Find where a run writes, and what it keeps there. Nothing is changed."""
+    if isinstance(prepared.identity.group, NetcdfGroup):
+        return _open_netcdf(prepared, location, overwrite, update, reach(parts_of(location)))
     record = record_at(objects := reach(location))
     found = compare(prepared, record) if record else Comparison(prepared, None)
     # An unfinished output of this very job is resumed even so, or `--overwrite` in a script
@@ -93,6 +98,29 @@ def open_destination(
         if has_work or begun.stale is not None:
             return _destination(beside, earlier, begun)._replace(is_replacement=True)
     return _destination(objects, record, Comparison(prepared, None))
+
+
+def _open_netcdf(
+    prepared: Prepared, location: Location, overwrite: bool, update: bool, parts: Objects
+) -> Destination:
+    """A file is always made anew, from its `parts` and what still holds of the earlier file."""
+    earlier, record, afresh = FileRecord.at(location), record_at(parts), Comparison(prepared, None)
+    found = compare(prepared, earlier) if earlier and not overwrite else afresh
+    if found.difference and not (update and found.can_update):
+        raise JobRefusedError(f"output.path: {location} holds {_with_remedies(found)}")
+    begun = compare(found.prepared, record) if record else found._replace(stale=None)
+    # Chunks that are kept must be cut alike.
+    is_unlike = found.stale is not None and begun.prepared.cuts != found.prepared.cuts
+    if begun.stale is None or (begun.needs_asking and not update) or is_unlike:
+        has_work = record and any(is_computed_chunk(record, x) for x in contents_of(parts))
+        is_asked = overwrite or (begun.can_update and (update or not begun.needs_asking))
+        if has_work and not (earlier or is_asked):
+            raise JobRefusedError(f"output.path: {parts.location} holds {_with_remedies(begun)}")
+        begun = found._replace(stale=None)
+    store = NetcdfStore(parts, begun.prepared.identity, record, begun.stale, location)
+    if earlier and found.stale is not None:
+        store.build_on(earlier, found.stale)
+    return Destination(begun.prepared, store)
 
 
 def _destination(objects: Objects, record: Record | None, found: Comparison) -> Destination:

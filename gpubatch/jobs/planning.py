@@ -15,9 +15,16 @@ from gpubatch.execution.remainder import remainder_of
 from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.inputs.staging import StagedArray
 from gpubatch.io.outputs.destination import scratch_dir_of
-from gpubatch.io.outputs.zarr_output import OutputArray
+from gpubatch.io.outputs.group import OutputArray
 from gpubatch.jobs.checks import check_grids_meet, check_some_on_grid, share_off_grid
-from gpubatch.jobs.prepare import Cuts, check_targets, lay_out, output_location, read_contents
+from gpubatch.jobs.prepare import (
+    Cuts,
+    check_targets,
+    chunks_location,
+    lay_out,
+    output_location,
+    read_contents,
+)
 from gpubatch.jobs.room import check_room
 from gpubatch.jobs.tables import beside_tables
 
@@ -89,7 +96,7 @@ def describe_plan(job: Job, resources: Resources, *, needs_room: bool = False) -
     work = plan_work(job, plans, resources, arrays, (), scratch_dir_of(location, "ID"))
     plans = work.whole
     if needs_room:
-        check_room(plans, arrays, location, work.staged_bytes)
+        check_room(plans, arrays, chunks_location(job), work.staged_bytes)
     stored, copied = (
         {id(x.data): x.nbytes for x in variables if not x.is_in_memory}
         for variables in ([x for y in contents.fields for x in y.variables], contents.copied)

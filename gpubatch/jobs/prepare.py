@@ -31,10 +31,13 @@ from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.location import Location
 from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import check_apart, record_at
+from gpubatch.io.outputs.group import Header, OutputGroup
 from gpubatch.io.outputs.identity import Identity
 from gpubatch.io.outputs.names import with_storable_names
+from gpubatch.io.outputs.netcdf_file import FileRecord, parts_of
+from gpubatch.io.outputs.netcdf_output import NetcdfGroup
 from gpubatch.io.outputs.replacement import replacement_of
-from gpubatch.io.outputs.zarr_output import Header, OutputGroup
+from gpubatch.io.outputs.zarr_output import ZarrGroup
 from gpubatch.jobs.checks import check_fills, leaves_gaps
 from gpubatch.jobs.earlier_outputs import first_change
 from gpubatch.jobs.input_state import InputState
@@ -43,7 +46,7 @@ from gpubatch.planning.blocks import count_blocks
 from gpubatch.planning.workload import Limits
 
 MAX_STORED_OBJECTS = 10**8
-_RESERVED_SUFFIXES = (".replacement", ".weights")
+_RESERVED_SUFFIXES = (".replacement", ".weights", ".nc.parts")
 
 
 type Cuts = Mapping[str, tuple[Shape, Shape | None]]  # chunks and shards, by array
@@ -106,9 +109,16 @@ def output_location(job: Job) -> Location:
     return Location(job.output.path, job.output.storage_options)
 
 
+def chunks_location(job: Job) -> Location:
+    """The folder that a run leases, and writes its chunks in."""
+    return parts_of(output_location(job)) if job.output.is_netcdf else output_location(job)
+
+
 def guarded_locations(job: Job) -> list[Location]:
     """Those that a run may change."""
     output = output_location(job)
+    if job.output.is_netcdf:
+        return [output, parts_of(output)]
     return [output] if output.is_remote else [output, replacement_of(output)]
 
 
@@ -120,13 +130,17 @@ def input_locations(job: Job) -> list[Location]:
 
 def check_targets(job: Job, *, report: Path | None) -> None:
     output, inputs = output_location(job), input_locations(job)
-    if not output.is_remote and (suffix := Path(output.path).suffix) in _RESERVED_SUFFIXES:
+    for suffix in (
+        x for x in _RESERVED_SUFFIXES if not output.is_remote and output.path.endswith(x)
+    ):
         raise JobRefusedError(
             f"output.path: a name that ends in {suffix} is kept for the work of another output"
         )
     for location in guarded_locations(job):
         check_apart(location, inputs)
-    record_at(objects_at(output))
+    if job.output.is_netcdf:
+        FileRecord.at(output)
+    record_at(objects_at(chunks_location(job)))
     if report:
         check_report_path(report, [Path(x.path) for x in (output, *inputs) if not x.is_remote])
 
@@ -187,13 +201,20 @@ def output_attrs(job: Job, contents: Contents) -> dict[str, Any]:
 
 
 def lay_out(job: Job, contents: Contents, cuts: Cuts) -> OutputGroup:
-    group = OutputGroup(output_attrs(job, contents), job.output.zarr_format, job.output.compressor)
+    attrs, output = output_attrs(job, contents), job.output
+    group = (
+        NetcdfGroup(attrs, is_deflated=output.compressor != "none")
+        if output.is_netcdf
+        else ZarrGroup(attrs, output.zarr_format, output.compressor)
+    )
     for plan in _plans_without_limits(job, contents, cuts):
         for field in plan.fields:
             header = Header(field.name, field.dims, field.shape, field.encoding.stored, field.attrs)
             group.create(header, plan.chunks, plan.shards)
     for variable in contents.copied:
         group.copy(variable, cuts.get(variable.name, [None])[0])
+    if isinstance(group, NetcdfGroup):
+        group.check()
     return group
 
 

@@ -13,7 +13,8 @@ from gpubatch.execution.array import evaluate_on_cpu
 from gpubatch.execution.plan import Plan
 from gpubatch.io.location import Location
 from gpubatch.io.objects import contents_size
-from gpubatch.io.outputs.zarr_output import OutputArray
+from gpubatch.io.outputs.group import OutputArray
+from gpubatch.io.outputs.netcdf_output import NetcdfArray
 from gpubatch.planning.blocks import block_region, count_blocks, grid_of
 
 _SAMPLES = 16  # chunks, over all variables
@@ -28,19 +29,23 @@ def check_room(
     *,
     is_replacement: bool = False,
 ) -> None:
-    """`staged` bytes go beside the `target`, or for a URL, in the current folder."""
+    """`staged` bytes and a NetCDF file go beside the `target`; for a URL, in the current folder."""
     path = Path.cwd() if target.is_remote else Path(target.path)
     folder = next(x for x in (path, *path.parents) if x.exists())
     total, _, free = shutil.disk_usage(folder)
     if not total:  # some file systems do not say
         return
     raw = sum(math.prod(x.shape) * x.encoding.stored.itemsize for y in plans for x in y.fields)
-    needed = 0 if target.is_remote else raw
+    is_assembled = any(isinstance(x, NetcdfArray) for x in arrays.values())
+    copies = (not target.is_remote) + is_assembled
+    needed = copies * raw
     if needed and needed + staged > free:
-        needed = max(0, _least_stored(plans, arrays) - contents_size(target))
+        held = 0 if target.is_remote else contents_size(target)
+        needed = max(0, copies * _least_stored(plans, arrays) - held)
     if needed + staged <= free:
         return
-    parts = [f"{format_bytes(needed)} for the output, after compression"] * bool(needed)
+    what = "the output's chunks and the file made of them" if copies > 1 else "the output"
+    parts = [f"{format_bytes(needed)} for {what}, after compression"] * bool(needed)
     parts += [f"{format_bytes(staged)} for a rechunked copy of the input"] * bool(staged)
     remedy = "Free some space, or choose another path."
     if is_replacement:

@@ -22,7 +22,13 @@ from gpubatch.jobs import tables
 from gpubatch.jobs.checks import check_allowed
 from gpubatch.jobs.existing_output import Destination, check_flags, open_destination
 from gpubatch.jobs.planning import describe_variables, plan_job, plan_work
-from gpubatch.jobs.prepare import Prepared, check_targets, input_locations, output_location
+from gpubatch.jobs.prepare import (
+    Prepared,
+    check_targets,
+    chunks_location,
+    input_locations,
+    output_location,
+)
 from gpubatch.jobs.report.page import write_report
 from gpubatch.jobs.room import check_room
 from gpubatch.timing.job_stats import JobStats
@@ -43,7 +49,7 @@ def run_job(
     began, location = time.perf_counter(), output_location(job)
     check_flags(overwrite=overwrite, update=update)
     check_targets(job, report=report)
-    with lease_and_scratch_dir(location) as (lease, scratch_dir):
+    with lease_and_scratch_dir(location, chunks_location(job)) as (lease, scratch_dir):
         for _ in range(_MOST_ROUNDS):
             run = _Run(job, lease, scratch_dir, observer)
             if summary := run.finish(overwrite=overwrite, update=update):
@@ -122,6 +128,7 @@ class _Run:
         if is_replacement:
             swap_in(self._output, lease, self._scratch_dir)
         if not lease.refusal:
+            store.tidy()
             tables.discard(tables.folder_of(self._output))
         total = self._count_done()
         return {
@@ -150,7 +157,7 @@ class _Run:
                 self._store.suspend()
                 self._store.doubt(sources)
                 return None
-            self._store.publish(outcome)
+            self._store.publish(outcome, self._lease, self._scratch_dir)
         except BaseException as error:
             # A file that is replaced in mid-read looks corrupt.
             if self._suspend(error) and isinstance(error, JobFailedError):
@@ -180,7 +187,8 @@ class _Run:
         ]
         needs = Needs(
             [x.path for x in seen if not x.is_remote and not glob.has_magic(x.path)],
-            [str(beside)] * (not self._output.is_remote) + [str(scratch_dir)] * bool(work.staged),
+            [chunks_location(job).path] * (not self._output.is_remote)
+            + [str(scratch_dir)] * bool(work.staged),
         )
         session = Session(backend, backend.connect(scratch_dir, needs), self._observer)
         tiles = tables.lacking(self.prepared.contents)

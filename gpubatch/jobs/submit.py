@@ -22,7 +22,7 @@ from gpubatch.io.outputs.destination import local_base_path, scratch_dir_of
 from gpubatch.io.outputs.lease import refuse_if_leased
 from gpubatch.jobs.existing_output import check_flags, open_destination
 from gpubatch.jobs.planning import plan_job
-from gpubatch.jobs.prepare import Prepared, check_targets, output_location
+from gpubatch.jobs.prepare import Prepared, check_targets, chunks_location, output_location
 from gpubatch.jobs.room import check_room
 
 _PORTS = range(20000, 30000)
@@ -63,9 +63,9 @@ def submit_job(
 
     queue = Queue(job.cluster.kind)
     check_targets(job, report=report)
-    refuse_if_leased(objects_at(location := output_location(job)))
+    refuse_if_leased(objects_at(chunks_location(job)))
     prepared, store, is_replacement = open_destination(
-        Prepared(job, JobInputs()), location, overwrite=overwrite, update=update
+        Prepared(job, JobInputs()), output_location(job), overwrite=overwrite, update=update
     )
     plans = plan_job(job, prepared.contents, resources, prepared.cuts)
     arrays = prepared.identity.group.arrays

@@ -1,5 +1,6 @@
 """Checks an output: every object against its checksum, and a sample against the reference."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,16 +8,19 @@ import numpy as np
 import zarr
 
 from gpubatch.cf.fields import Field
+from gpubatch.cf.variable import Variable
 from gpubatch.config.schema import Job
 from gpubatch.errors import JobFailedError
+from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.io.inputs.zarr_input import as_variable
 from gpubatch.io.location import Location
 from gpubatch.io.objects import objects_at
 from gpubatch.io.outputs.destination import contents_of, record_at
+from gpubatch.io.outputs.netcdf_file import NO_RECORD, FileRecord, NoRecordError
 from gpubatch.io.outputs.record import faults
 from gpubatch.jobs.existing_output import compare
-from gpubatch.jobs.prepare import Prepared, output_location
+from gpubatch.jobs.prepare import Prepared, chunks_location, output_location
 from gpubatch.jobs.recompute import recompute_sample
 
 _MOST_NAMED = 20
@@ -37,9 +41,14 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
         named = {"problems": problems[:_MOST_NAMED] + more, "remedy": remedy if problems else None}
         return {"ok": not problems, **result, **named}
 
-    record = record_at(objects := objects_at(location))
+    record = begun = record_at(objects_at(chunks_location(job)))
+    if job.output.is_netcdf:
+        try:
+            record = FileRecord.at(location)
+        except NoRecordError:
+            return verdict([f"it {NO_RECORD}"], "Remove it, and `gpubatch run` computes it anew.")
     if record is None or record.finished is None:
-        state = "is unfinished" if record else "does not exist"
+        state = "is unfinished" if begun else "does not exist"
         return verdict([f"it {state}"], "`gpubatch run` computes what it lacks.")
     if difference := prepared.identity.difference_from(record.job, strictly=False):
         return verdict([f"it is {difference}"], _REDO)
@@ -49,6 +58,7 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
         return verdict([f"it is {found.difference}"], _UPDATE if found.can_update else _REDO)
 
     record.load()
+    objects = record.objects
     listing, result["objects"] = contents_of(objects), len(record.entries) + len(record.documents)
     edited, damaged = record.changed_documents(listing)
     problems = [f"{key} {x}" for key, x in faults(objects, record.entries, listing) if x]
@@ -59,12 +69,12 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
     if problems:
         return verdict(problems + edits, _REDO if edits else _REPAIR)
 
-    stored = zarr.open_group(location.store(read_only=True), mode="r")
+    stored = _variables_of(job, location)
     rng = np.random.default_rng(seed)
     # An earlier version may have left a variable out, or stored it in another way.
     for field in (x for x in prepared.contents.fields if x.name in record.job["interpolated"]):
         try:
-            output = as_variable(field.name, stored[field.name], None)
+            output = stored(field.name)
             # In Zarr v2, a fill of 0 does not show whether it means missing.
             fill = {key: x for key, x in field.attrs.items() if key == "_FillValue"}
             output = replace(output, attrs={**fill, **output.attrs}, zero_is_ambiguous=False)
@@ -79,6 +89,15 @@ def verify_job(job: Job, *, samples: int, seed: int) -> dict[str, Any]:
     ):
         problems.insert(0, f"it is {difference}")
     return verdict(problems + edits, _REDO if problems else _ONLY_EDITED)
+
+
+def _variables_of(job: Job, location: Location) -> Callable[[str], Variable]:
+    """An output's, as its format's own library reads them."""
+    if job.output.is_netcdf:
+        variables = open_dataset(location, "output.path", mask="declared").variables
+        return lambda name: replace(variables[name], data=variables[name].data.by_library())
+    group = zarr.open_group(location.store(read_only=True), mode="r")
+    return lambda name: as_variable(name, group[name], None)
 
 
 def _recomputer(field: Field) -> Any:

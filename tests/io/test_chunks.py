@@ -14,7 +14,8 @@ from gpubatch.errors import JobRefusedError, StoreError
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
 from gpubatch.io.objects import Files
-from gpubatch.io.outputs.zarr_output import Header, OutputGroup
+from gpubatch.io.outputs.group import Header
+from gpubatch.io.outputs.zarr_output import ZarrGroup
 from tests.helpers import assert_same_bits
 
 DTYPES = st.sampled_from(["?", "u1", "i2", "f2", "f4", "f8", "c8"])
@@ -78,7 +79,7 @@ def test_zarr_reads_what_is_encoded(data, sizes, dtype):
     )
     is_sharded = version == 3 and shape and data.draw(st.booleans())
     values = np.random.default_rng(0).integers(0, 99, shape).astype(dtype)
-    group = OutputGroup({}, version, data.draw(compressor))
+    group = ZarrGroup({}, version, data.draw(compressor))
     header = Header("v", tuple("abc"[: len(shape)]), shape, values.dtype, {})
     group.create(header, chunks, tuple(2 * x for x in chunks) if is_sharded else None)
     array = group.arrays["v"]

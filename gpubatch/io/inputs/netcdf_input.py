@@ -1,9 +1,10 @@
 """NetCDF files, through xarray's lazy arrays, with nothing decoded."""
 
+import copy
 import math
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import netCDF4
 import numpy as np
@@ -61,6 +62,11 @@ class NetcdfArray(Source):
             return None
         find = partial(Hdf5Chunks.find, self._path, self._name, self.dtype, self.edges)
         return self._location.attempt("", find)
+
+    def by_library(self) -> Self:
+        """The same array, with no chunk read directly."""
+        (plain := copy.copy(self))._chunks = None
+        return plain
 
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
         chunks, attempt = self._chunks, self._location.attempt

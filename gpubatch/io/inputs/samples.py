@@ -7,7 +7,7 @@ import numpy as np
 from gpubatch.arrays import Array
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import JobRefusedError, suggest
-from gpubatch.io.outputs.zarr_output import OutputGroup
+from gpubatch.io.outputs.zarr_output import ZarrGroup
 
 _DAYS = 128
 
@@ -33,7 +33,7 @@ def sample_objects(name: str) -> dict[str, bytes]:
         "latitude": (np.arange(-90.0, 91), "degrees_north"),
         "longitude": (np.arange(0.0, 361), "degrees_east"),
     }
-    output = OutputGroup({"title": "Generated sample: ridges"})
+    output = ZarrGroup({"title": "Generated sample: ridges"})
     for dim, (labels, units) in coordinates.items():
         output.copy(Variable(dim, (dim,), labels, {"units": units}))
     values = ridges(*np.ix_(*(labels for labels, _ in coordinates.values()))).astype(np.float32)

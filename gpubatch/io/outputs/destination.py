@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fsspec.utils import glob_translate
+
 from gpubatch.errors import JobRefusedError, StoreError
 from gpubatch.io.location import Location
 from gpubatch.io.objects import UNFINISHED, Objects, Stat, objects_at
@@ -30,6 +32,10 @@ def check_apart(location: Location, inputs: Iterable[Location]) -> None:
             raise JobRefusedError(
                 f"output.path: {location} overlaps the input {source}; choose another"
             )
+        if source.is_glob and re.match(glob_translate(str(source)), str(location)):
+            raise JobRefusedError(
+                f"output.path: {location} would match the input {source}; choose another"
+            )
 
 
 def record_at(objects: Objects) -> Record | None:
@@ -45,7 +51,7 @@ def record_at(objects: Objects) -> Record | None:
             return None
     except StoreError as error:
         raise JobRefusedError(f"output.path: cannot look at {error}") from None
-    raise _never_replaced(objects, "was not made by gpubatch")
+    raise never_replaced(objects.location, "was not made by gpubatch")
 
 
 def contents_of(objects: Objects) -> dict[str, Stat]:
@@ -67,7 +73,7 @@ def check_only_ours(objects: Objects, record: Record, listing: Mapping[str, Stat
             is_ours = all(k * step < n for k, step, n in zip(index, unit, shape, strict=False))
         if stat.target or not is_ours:
             what = "a link that gpubatch did not make" if is_ours else "not written by gpubatch"
-            raise _never_replaced(objects, f"holds '{key}', {what}")
+            raise never_replaced(objects.location, f"holds '{key}', {what}")
 
 
 def is_computed_chunk(record: Record, key: str) -> bool:
@@ -80,9 +86,9 @@ def is_half_written(key: str) -> bool:
     return key.endswith(UNFINISHED) and is_ours
 
 
-def _never_replaced(objects: Objects, why: str) -> JobRefusedError:
+def never_replaced(location: Location, why: str) -> JobRefusedError:
     return JobRefusedError(
-        f"output.path: {objects.location} exists and {why}, so it is never replaced. "
+        f"output.path: {location} exists and {why}, so it is never replaced. "
         "Choose another path, or remove it yourself."
     )
 
@@ -98,15 +104,16 @@ def scratch_dir_of(location: Location, token: str) -> Path:
 
 
 @contextmanager
-def lease_and_scratch_dir(location: Location) -> Iterator[tuple[Lease, Path]]:
-    """Hold a lease on the output, and a scratch directory for the run, until it ends."""
-    beside = local_base_path(location)
+def lease_and_scratch_dir(location: Location, leased: Location) -> Iterator[tuple[Lease, Path]]:
+    """Hold a lease on the folder of an output's chunks, and a scratch directory, for a run."""
+    beside = local_base_path(leased)
     made = [folder for folder in (beside, *beside.parents) if not folder.exists()]
+    made = [beside, *made] if leased != location and not leased.is_remote else made
     # A run that is killed as it replaces an output leaves no lease to name its folder.
     earlier = glob.glob(glob.escape(str(scratch_dir_of(location, ""))) + "[0-9a-f]" * 8)  # noqa: PTH207
     tokens = [] if location.is_remote else [path[-8:] for path in earlier]
     try:
-        with leasing(objects_at(location)) as lease:
+        with leasing(objects_at(leased)) as lease:
             for token in () if lease.refusal else {*tokens, *lease.taken_from}:
                 shutil.rmtree(scratch_dir_of(location, token), ignore_errors=True)
             scratch_dir = scratch_dir_of(location, lease.token)

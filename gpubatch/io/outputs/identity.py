@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpubatch.cf.conclusions import Conclusion
 from gpubatch.io.objects import Stat
-from gpubatch.io.outputs.zarr_output import OutputGroup
+from gpubatch.io.outputs.group import OutputGroup
 
 # Raised whenever a change alters a bit of some result, so that no output mixes the two.
 ARITHMETIC = 4

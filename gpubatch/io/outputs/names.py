@@ -44,7 +44,7 @@ def with_storable_names(contents: Contents) -> Contents:
         replace(x, name=new.get(x.name, x.name), attrs=linked(x.attrs, ())) for x in contents.copied
     ]
     said = [
-        Conclusion(x, "renamed", f"is stored as {y}, since Zarr cannot hold its name")
+        Conclusion(x, "renamed", f"is stored as {y}, since the output cannot hold its name")
         for x, y in new.items()
     ]
     return replace(contents, fields=fields, copied=copied, conclusions=contents.conclusions + said)

@@ -42,7 +42,7 @@ class Record:
         self.entries: dict[str, Entry] = {}
         # What was noted when the output last came to open, if it still does.
         self.published: dict[str, Any] | None = None
-        self._objects = objects
+        self.objects = objects
         self._pages: list[int] = []
         self._unsaved: dict[str, Entry] = {}
         self._opened, self._next_save = time.monotonic(), 0.0
@@ -56,11 +56,7 @@ class Record:
     def find(cls, objects: Objects, folders: list[str]) -> Self | None:
         for folder in folders:
             job = _parsed(objects.get(f"{folder}/{FOLDER}/{_JOB}"))
-            if job and job.get("format", FORMAT) not in _READABLE_FORMATS:
-                raise JobRefusedError(
-                    f"output.path: {objects.location} was made by a later version of gpubatch. "
-                    "Upgrade, or choose another path."
-                )
+            check_format(job or {}, objects)
             if job and job.get("interpolated", [])[:1] == [folder]:
                 record = cls(objects, job)
                 found = _parsed(objects.get(f"{record.folder}/{_FINISHED}")) or {}
@@ -73,7 +69,7 @@ class Record:
     def describe(self, job: dict[str, Any]) -> None:
         """Say which job, and which state of its inputs, the entries belong to."""
         self.job = {"format": FORMAT, **job}
-        self._objects.put_durably({self.job_key: json.dumps(self.job).encode()})
+        self.objects.put_durably({self.job_key: json.dumps(self.job).encode()})
 
     @property
     def finished(self) -> dict[str, Any] | None:
@@ -87,24 +83,24 @@ class Record:
         """Read the pages, later over earlier. The chunks of a torn page count as not done."""
         if self._pages:
             return
-        found = map(_PAGE.fullmatch, self._objects.listing(self.folder))
+        found = map(_PAGE.fullmatch, self.objects.listing(self.folder))
         self._pages = sorted(int(page[1]) for page in found if page)
-        for page in self._objects.map(self._objects.get, map(self._page_key, self._pages)):
-            self.entries |= _entries(_parsed(page) or {})
+        for page in self.objects.map(self.objects.get, map(self._page_key, self._pages)):
+            self.entries |= entries_from(_parsed(page) or {})
 
     @property
     def documents(self) -> dict[str, Entry]:
         """The entries of the output's metadata files, as they were written."""
-        return _entries(self.published["metadata"]) if self.published else {}
+        return entries_from(self.published["metadata"]) if self.published else {}
 
     def changed_documents(self, listing: Mapping[str, Stat]) -> tuple[list[str], list[str]]:
         """The metadata files that someone has edited, and those that are missing or torn."""
-        changed = [key for key, fault in faults(self._objects, self.documents, listing) if fault]
-        edited = [key for key in changed if _parsed(self._objects.get(key)) is not None]
+        changed = [key for key, fault in faults(self.objects, self.documents, listing) if fault]
+        edited = [key for key in changed if _parsed(self.objects.get(key)) is not None]
         return edited, [key for key in changed if key not in edited]
 
     def add(self, entries: Mapping[str, Any]) -> None:
-        self._unsaved |= (added := _entries(entries))
+        self._unsaved |= (added := entries_from(entries))
         self.entries |= added
         if time.monotonic() >= self._next_save:
             self.save()
@@ -117,7 +113,7 @@ class Record:
         """Replace every page with one that holds these entries."""
         self.entries, earlier = entries, list(self._pages)
         self._write_page(entries, durably=True)
-        self._objects.remove_durably([*map(self._page_key, earlier)])
+        self.objects.remove_durably([*map(self._page_key, earlier)])
         del self._pages[:-1]
 
     def finish(self, documents: Mapping[str, bytes], summary: dict[str, Any]) -> None:
@@ -132,23 +128,31 @@ class Record:
         self._note({**self.published, "updating": True, "metadata": metadata})
 
     def reopen(self) -> None:
-        self._objects.remove_durably([f"{self.folder}/{_FINISHED}"])
+        self.objects.remove_durably([f"{self.folder}/{_FINISHED}"])
         self.published = None
 
     def _note(self, published: dict[str, Any]) -> None:
-        self._objects.put_durably({f"{self.folder}/{_FINISHED}": json.dumps(published).encode()})
+        self.objects.put_durably({f"{self.folder}/{_FINISHED}": json.dumps(published).encode()})
         self.published = published
 
     def _write_page(self, entries: Mapping[str, Entry], *, durably: bool = False) -> None:
         self._pages.append(number := max(self._pages[-1:], default=0) + 1)
         key, content = self._page_key(number), json.dumps(entries).encode()
-        self._objects.put_durably({key: content}) if durably else self._objects.put(key, content)
+        self.objects.put_durably({key: content}) if durably else self.objects.put(key, content)
         self._unsaved, now = {}, time.monotonic()
         least, most = _SECONDS_AT_RISK
         self._next_save = now + min(max(least, _SHARE_AT_RISK * (now - self._opened)), most)
 
     def _page_key(self, number: int) -> str:
         return f"{self.folder}/chunks-{number}.json"
+
+
+def check_format(job: Mapping[str, Any], objects: Objects) -> None:
+    if job.get("format", FORMAT) not in _READABLE_FORMATS:
+        raise JobRefusedError(
+            f"output.path: {objects.location} was made by a later version of gpubatch. "
+            "Upgrade, or choose another path."
+        )
 
 
 def faults(
@@ -175,5 +179,5 @@ def _parsed(content: bytes | None) -> dict[str, Any] | None:
     return None
 
 
-def _entries(stored: Mapping[str, Any]) -> dict[str, Entry]:
+def entries_from(stored: Mapping[str, Any]) -> dict[str, Entry]:
     return {key: Entry(x[0], x[1], tuple(x[2]), x[3]) for key, x in stored.items()}

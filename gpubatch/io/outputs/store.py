@@ -4,7 +4,8 @@ It is written in place. It has no metadata, and so does not open, until every ch
 storage. During an update it keeps its earlier metadata, and each chunk changes at one stroke.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
+from pathlib import Path
 from typing import Any
 
 from gpubatch.errors import JobFailedError, JobRefusedError
@@ -16,6 +17,7 @@ from gpubatch.io.outputs.destination import (
     is_half_written,
 )
 from gpubatch.io.outputs.identity import Identity
+from gpubatch.io.outputs.lease import Lease
 from gpubatch.io.outputs.record import FORMAT, Entry, Record, faults
 from gpubatch.io.outputs.zarr_output import metadata_in
 
@@ -35,7 +37,7 @@ class OutputStore:
         stale: Collection[str] | None,
     ) -> None:
         self.objects, self._group, self._identity = objects, identity.group, identity
-        self.done: dict[str, Entry] = {}
+        self.done: MutableMapping[str, Entry] = {}
         self.summary: dict[str, Any] | None = None  # of the run that finished it, if it is whole
         self.listing, self.has_begun = contents_of(objects), False
         self._record, self._stale, self._is_damaged = record, stale, False
@@ -93,7 +95,8 @@ class OutputStore:
             else:
                 self._hide()
                 record.reopen()
-            record.forget_all_but(self.done)
+            record.forget_all_but(dict(self.done))
+            self.done = record.entries
             self.migrate()
             record.describe(self._identity.as_record())
         else:
@@ -122,6 +125,9 @@ class OutputStore:
                 self.objects.sync(self.done)  # their writer did not
             self._record.describe(self._identity.as_record())
 
+    def tidy(self) -> None:
+        """Remove what a run left beside a finished output."""
+
     def add(self, entries: Mapping[str, Any]) -> None:
         assert self._record is not None
         self._record.add(entries)
@@ -130,7 +136,7 @@ class OutputStore:
         """Save a failed run's computed chunks and count them. With none, remove the output."""
         record = self._record
         assert record is not None
-        kept = sum(is_computed_chunk(record, key) for key in self.done)
+        kept = sum(is_computed_chunk(record, key) for key in record.entries)
         if kept or self._stale is not None:
             record.save()
         else:
@@ -144,14 +150,14 @@ class OutputStore:
         if self._record and self.objects.size(self._record.job_key) is not None:
             self._record.describe(self._record.job | {"sources": sources})
 
-    def publish(self, summary: dict[str, Any]) -> None:
+    def publish(self, summary: dict[str, Any], _lease: Lease, _scratch_dir: Path) -> None:
         record, listing = self._record, contents_of(self.objects)
         assert record is not None
         for array in self._group.arrays.values():
             for key, _ in array.objects():
                 stat, entry = listing.get(key), self.done.get(key)
                 if stat is None or entry is None or stat.size != entry.size:
-                    raise JobFailedError(f"{self.objects.location}/{key} was lost during the run")
+                    raise self._lost(key)
         self.objects.remove(key for key in listing if is_half_written(key))
         self.objects.sync_names(self.done)  # each writer has synced what its chunks hold
         self.listing, documents = listing, self._group.documents()
@@ -164,6 +170,9 @@ class OutputStore:
             self.objects.put_durably({key: documents[key] for key in keys})
         if is_update:
             record.finish(documents, summary)
+
+    def _lost(self, key: str) -> JobFailedError:
+        return JobFailedError(f"{self.objects.location}/{key} was lost during the run")
 
     def _hide(self) -> None:
         for keys in reversed(metadata_in(self.listing)):
