@@ -23,7 +23,8 @@ JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file (YAML
 Input = Annotated[
     str,
     typer.Argument(
-        metavar="INPUT", help="Zarr, NetCDF, a glob in quotes, .npy, a URL, or sample:ridges."
+        metavar="INPUT",
+        help="Zarr, NetCDF, GRIB, TIFF, .npy, a quoted glob, a URL or sample:ridges.",
     ),
 ]
 _GRID = typer.Option(

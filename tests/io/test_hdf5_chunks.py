@@ -1,5 +1,6 @@
 """The direct path for NetCDF-4, against the library."""
 
+import fsspec
 import netCDF4
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
 
 SHAPE = (5, 7, 9)
+MEMORY, URL = fsspec.filesystem("memory"), "memory://chunks/in.nc"
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +21,7 @@ def _any_size(monkeypatch):
     monkeypatch.setattr(netcdf_input, "_FEWEST_DIRECT", 0)
 
 
-def written(path, dtype="f4", rows=SHAPE[0], **options):
+def written(path, dtype="f4", rows=SHAPE[0], is_remote=False, **options):
     with netCDF4.Dataset(path, "w") as file:
         for dim, size in zip("tyx", SHAPE, strict=True):
             file.createDimension(dim, size)
@@ -30,9 +32,13 @@ def written(path, dtype="f4", rows=SHAPE[0], **options):
         variable[:rows] = np.arange(np.prod(SHAPE)).reshape(SHAPE)[:rows] % 101
         variable.set_auto_mask(False)
         expected = variable[:]
+    if is_remote:
+        MEMORY.pipe(URL, path.read_bytes())
+        path = URL
     return open_dataset(Location(str(path), {}), "input", "g").variables["v"].data, expected
 
 
+@pytest.mark.parametrize("is_remote", [False, pytest.param(True, marks=pytest.mark.slow)])
 @given(
     st.sampled_from(["f4", ">f8", "i2", "u1"]),
     st.none() | st.tuples(*(st.integers(1, n) for n in SHAPE)),
@@ -41,9 +47,13 @@ def written(path, dtype="f4", rows=SHAPE[0], **options):
     st.tuples(*(st.lists(st.integers(0, n), min_size=2, max_size=2, unique=True) for n in SHAPE)),
 )
 @settings(max_examples=60)
-def test_any_region_is_what_the_library_reads(tmp_path_factory, dtype, chunks, filters, rows, ends):
+def test_any_region_is_what_the_library_reads(
+    tmp_path_factory, is_remote, dtype, chunks, filters, rows, ends
+):
     options = {"chunksizes": chunks, **filters} if chunks else {}
-    data, expected = written(tmp_path_factory.mktemp("a") / "in.nc", dtype, rows, **options)
+    data, expected = written(
+        tmp_path_factory.mktemp("a") / "in.nc", dtype, rows, is_remote, **options
+    )
     assert (data._chunks is None) == bool(options.get("fletcher32"))
     region = tuple(slice(*sorted(x)) for x in ends)
     np.testing.assert_array_equal(data[region], expected[region])
@@ -56,3 +66,18 @@ def test_a_corrupt_chunk_names_its_file(tmp_path):
         file.write(b"damage")
     with pytest.raises(StoreError, match=r"in\.nc.*corrupt"):
         data[slice(0, 5), slice(0, 7), slice(0, 9)]
+
+
+def test_at_a_url_only_the_chunks_that_are_needed_are_fetched(tmp_path, monkeypatch):
+    data, _ = written(tmp_path / "in.nc", is_remote=True, zlib=True, chunksizes=(1, 7, 9))
+    chunks, asked, fetch = data._chunks, [], MEMORY.cat_file
+
+    def fetch_all_but_the_last(path, start, end):
+        asked.append((start, end - start))
+        return fetch(path, start, end - (start == chunks.starts[4].item()))
+
+    monkeypatch.setattr(chunks.remote, "cat_file", fetch_all_but_the_last)
+    data[slice(1, 3), slice(0, 7), slice(2, 4)]
+    assert sorted(asked) == [(chunks.starts[k].item(), chunks.sizes[k].item()) for k in (1, 2)]
+    with pytest.raises(StoreError, match=r"in\.nc.*truncated"):
+        data[slice(4, 5), slice(0, 7), slice(0, 9)]

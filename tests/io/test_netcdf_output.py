@@ -95,6 +95,15 @@ def test_cdo_finds_the_grid_the_dates_and_the_gaps(tmp_path):
     )
 
 
+@pytest.mark.slow
+def test_a_new_grid_s_mapping_is_a_coordinate_that_cdo_does_not_warn_of(tmp_path):
+    job = netcdf_job(tmp_path, climate().drop_vars("crs"), grid={"to": {"resolution": 10}})
+    del job["axes"]
+    path = gpubatch.run(job)["output"]
+    assert "gridtype  = lonlat" in tool("cdo", "-s", "griddes", path)
+    assert "crs" in xr.load_dataset(path).t.coords
+
+
 def test_attributes_get_the_types_that_cf_asks_for(tmp_path):
     attrs = {"flag_values": [1, 2], "flag_meanings": "a b", "count": 3, "large": 2**40}
     attrs |= {"nested": {"a": [1]}, "yes": True, "texts": ["a", "b"], "place": "Zürich"}

@@ -8,6 +8,8 @@ import xarray as xr
 
 import gpubatch
 from gpubatch.errors import JobRefusedError
+from gpubatch.io.inputs.formats import open_dataset
+from gpubatch.io.location import Location
 from tests.helpers import REGRID, assert_same_bits, climate, save
 from tests.s3 import SECRET
 
@@ -74,6 +76,17 @@ def test_netcdf_and_npy(bucket, options, tmp_path):
     assert_same_bits(
         read(options)["values"].values, gpubatch.approx1(climate().t.values, [0.5], axis=0)
     )
+
+
+def test_netcdf_4_chunks_by_byte_range(bucket, options, tmp_path, rng):
+    data = xr.Dataset({"v": (("t", "x"), rng.random((6, 2**14)))})
+    data.to_netcdf(tmp_path / "in.nc", encoding={"v": {"zlib": True, "chunksizes": (1, 2**14)}})
+    bucket.put(str(tmp_path / "in.nc"), "data/in.nc")
+    location = Location("s3://data/*.nc", options)
+    assert open_dataset(location, "input.path").variables["v"].data._chunks.starts.min() > 0
+    axes = {"t": {"to": [0.5, 4.25]}}
+    gpubatch.run(job(options, "*.nc", axes=axes, workers=2))
+    assert_same_bits(read(options).v.values, gpubatch.interp(data, axes).v.values)
 
 
 def test_only_our_own_output_is_replaced_and_only_when_asked(bucket, options):

@@ -1,7 +1,9 @@
 """Opens an input of any format as named variables, reading only metadata."""
 
+import glob
 import pkgutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,7 @@ from gpubatch.io.objects import Stat, in_threads, objects_at, stat_from
 
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".h5")
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+_GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
 _RETRIES_AT_FIRST = 4  # few, because a wrong address is likelier than an outage
 
 
@@ -49,6 +52,18 @@ def _is_tiff(location: Location) -> bool:
     return str(location).lower().endswith(_TIFF_SUFFIXES) and not is_folder
 
 
+def _is_grib(location: Location) -> bool:
+    """Many archives give their files no suffix, so on a disk the first one's start decides too."""
+    has_suffix = str(location).lower().endswith(_GRIB_SUFFIXES)
+    if location.is_remote:
+        return has_suffix
+    pattern = location.path if location.is_glob else glob.escape(location.path)
+    for path in glob.iglob(pattern, recursive=True):  # noqa: PTH207
+        with suppress(OSError), Path(path).open("rb") as file:
+            return has_suffix or file.read(4) == b"GRIB"
+    return False
+
+
 def _is_netcdf(location: Location) -> bool:
     if location.is_remote:
         return location.is_glob or str(location).lower().endswith(_NETCDF_SUFFIXES)
@@ -73,6 +88,7 @@ def _list_files(location: Location, _variables: Iterable[str]) -> dict[str, Stat
 FORMATS = (
     Format(".npy", _is_npy, "npy_input:open_npy", _list_files),
     Format("TIFF", _is_tiff, "tiff_input:open_tiff", _list_files, "tiff"),
+    Format("GRIB", _is_grib, "grib_input:open_grib", _list_files, "grib"),
     Format("NetCDF", _is_netcdf, "netcdf_input:open_netcdf", _list_files),
     Format("Zarr", lambda _location: True, "zarr_input:open_zarr", _list_folders, has_levels=True),
 )

@@ -1,6 +1,7 @@
-"""Reads the chunks of a NetCDF-4 variable on a disk without the library, which has one lock."""
+"""Reads the chunks of a NetCDF-4 variable without the library, which has one lock."""
 
 import math
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +15,7 @@ from gpubatch.arrays.regions import cell, shape_of, within
 from gpubatch.arrays.source import Scratch
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters
+_INDEX_BYTES = 2**14  # asked for at a time: the list of chunks lies in small pieces among them
 _KNOWN = ((), (_DEFLATE,), (_SHUFFLE,), (_SHUFFLE, _DEFLATE))
 
 
@@ -21,6 +23,7 @@ class Hdf5Chunks(NamedTuple):
     """Where each chunk between `edges` starts in its file, and its size; -1 where unknown."""
 
     path: str
+    remote: Any  # its fsspec file system, unless it is on a disk
     dtype: DType
     edges: Edges
     padded: Shape | None  # the shape that every chunk is stored in, unless the array is contiguous
@@ -29,14 +32,17 @@ class Hdf5Chunks(NamedTuple):
     sizes: Array
 
     @classmethod
-    def find(cls, path: str, name: str, dtype: DType, edges: Edges) -> Self | None:
+    def find(cls, path: str, remote: Any, name: str, dtype: DType, edges: Edges) -> Self | None:
         """None for whatever only the library can read."""
         import h5py
 
-        if not h5py.is_hdf5(path):
+        if not (remote or h5py.is_hdf5(path)):
             return None
         shape, grid = tuple(int(x[-1]) for x in edges), [len(x) - 1 for x in edges]
-        with h5py.File(path, "r", locking=False) as file:
+        with (
+            remote.open(path, block_size=_INDEX_BYTES) if remote else nullcontext(path) as source,
+            h5py.File(source, "r", locking=False) as file,
+        ):
             array = file.get(name)
             if getattr(array, "shape", None) != shape or array.file.filename != file.filename:
                 return None
@@ -52,7 +58,9 @@ class Hdf5Chunks(NamedTuple):
                 corners = np.ravel_multi_index(np.ix_(*(x[:-1] for x in edges)), shape)
                 starts = offset + dtype.itemsize * corners
                 sizes = dtype.itemsize * math.prod(np.ix_(*map(np.diff, edges)))
-            return cls(path, array.dtype, edges, array.chunks, filters, starts, np.asarray(sizes))
+            return cls(
+                path, remote, array.dtype, edges, array.chunks, filters, starts, np.asarray(sizes)
+            )
 
     def read_into(self, index: Shape, piece: Region, out: Array, scratch: Scratch) -> None:
         region = cell(self.edges, index)
@@ -60,11 +68,18 @@ class Hdf5Chunks(NamedTuple):
         is_direct = (out.shape, out.dtype) == (shape, self.dtype) and out.flags.c_contiguous
         chunk = out if is_direct else scratch("chunk", shape, self.dtype)
         flat = chunk.reshape(-1).view(np.uint8)
-        stored: Any = scratch("compressed", (size,), np.uint8) if self.filters else flat
-        with Path(self.path).open("rb") as file:
-            file.seek(self.starts[index])
-            if file.readinto(stored) != size:
-                raise ValueError("it is truncated")
+        start = int(self.starts[index])
+        if self.remote:
+            content = self.remote.cat_file(self.path, start=start, end=start + size)
+            stored: Any = np.frombuffer(content, np.uint8)
+            count = stored.size
+        else:
+            stored = scratch("compressed", (size,), np.uint8) if self.filters else flat
+            with Path(self.path).open("rb") as file:
+                file.seek(start)
+                count = file.readinto(stored)
+        if count != size:
+            raise ValueError("it is truncated")
         if _DEFLATE in self.filters:
             try:
                 stored = np.frombuffer(deflate.zlib_decompress(stored, flat.size), np.uint8)

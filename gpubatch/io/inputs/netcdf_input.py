@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from fsspec.core import OpenFile
 from xarray.backends import CachingFileManager, H5NetCDFStore, NetCDF4DataStore
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from gpubatch.arrays import Array, Region
+from gpubatch.arrays import Array, Region, Shape
 from gpubatch.arrays.regions import (
     contiguous_chunks,
     largest_chunk,
@@ -23,7 +23,7 @@ from gpubatch.arrays.regions import (
     whole,
     within,
 )
-from gpubatch.arrays.source import Scratch, Source
+from gpubatch.arrays.source import Scratch, Source, fresh
 from gpubatch.arrays.versions import Stamps
 from gpubatch.cf.groups import UnknownGroupError, descend
 from gpubatch.cf.masking import netcdf_default_fill
@@ -34,6 +34,7 @@ from gpubatch.io.inputs.hdf5_chunks import Hdf5Chunks
 from gpubatch.io.inputs.netcdf_classic import ClassicHeader, read_header
 from gpubatch.io.inputs.raw_array import RawArray
 from gpubatch.io.location import Location
+from gpubatch.io.objects import objects_at
 from gpubatch.io.retries import is_transient
 
 _HEADER_BYTES = 2**18  # the least that is asked for at a time
@@ -47,7 +48,7 @@ class NetcdfArray(Source):
     def __init__(
         self, variable: "xr.Variable[Any, Any]", location: Location, path: str, name: str
     ) -> None:
-        """`path` is its file's in the input's listing, and `name` its own within that."""
+        """`path` is its file's in the location's file system, and `name` its own within that."""
         self._name = name
         self._variable, self._location, self._path = variable, location, path
         self.shape, self.dtype = variable.shape, variable.dtype
@@ -58,10 +59,11 @@ class NetcdfArray(Source):
     @cached_property
     def _chunks(self) -> Hdf5Chunks | None:
         chunk_bytes = math.prod(largest_chunk(self.edges)) * self.dtype.itemsize
-        if self._location.is_remote or self.dtype.kind not in "iuf" or chunk_bytes < _FEWEST_DIRECT:
+        if self.dtype.kind not in "iuf" or chunk_bytes < _FEWEST_DIRECT:
             return None
-        find = partial(Hdf5Chunks.find, self._path, self._name, self.dtype, self.edges)
-        return self._location.attempt("", find)
+        remote = self._location.filesystem()[0] if self._location.is_remote else None
+        find = partial(Hdf5Chunks.find, self._path, remote, self._name, self.dtype, self.edges)
+        return self._attempt(find)
 
     def by_library(self) -> Self:
         """The same array, with no chunk read directly."""
@@ -69,17 +71,24 @@ class NetcdfArray(Source):
         return plain
 
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
-        chunks, attempt = self._chunks, self._location.attempt
+        chunks, attempt = self._chunks, self._attempt
         if not (chunks and (chunks.starts[span(region, self.edges)] >= 0).all()):
-            out[...] = attempt("", lambda: self._variable[region].values)
+            out[...] = attempt(lambda: self._variable[region].values)
             return
-        for index, piece in pieces(region, self.edges):
-            attempt(
-                "", partial(chunks.read_into, index, piece, out[within(piece, region)], scratch)
-            )
+        scratch = fresh if chunks.remote else scratch  # those are read by many threads
+
+        def read(part: tuple[Shape, Region]) -> None:
+            attempt(partial(chunks.read_into, *part, out[within(part[1], region)], scratch))
+
+        list(objects_at(self._location).map(read, pieces(region, self.edges)))
 
     def versions(self, stamps: Stamps) -> Array:
-        return np.full(self.grid, stamps(self._path), np.uint64)
+        return np.full(self.grid, stamps(public(self._path)), np.uint64)
+
+    def _attempt[Result](self, work: Callable[[], Result]) -> Result:
+        """A failure names the file, which at a URL is not the location if that is a glob."""
+        name = public(self._path).rpartition("/")[2] if self._location.is_glob else ""
+        return self._location.attempt(name, work)
 
 
 def open_netcdf(location: Location, group: list[str]) -> dict[str, Dataset]:
@@ -119,7 +128,7 @@ def _open_classic(
 
 
 def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dataset:
-    path = file if isinstance(file, str) else public(file.path)
+    path = file if isinstance(file, str) else file.path
     store = _store_of(file, "/".join(group) or None)
     # xarray's Dataset tells neither the groups nor which variables are ragged.
     held = getattr(store, "ds", None)

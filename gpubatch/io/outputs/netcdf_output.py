@@ -15,6 +15,7 @@ from numcodecs import Shuffle
 from gpubatch.arrays import Array, DType, Shape
 from gpubatch.arrays.regions import whole
 from gpubatch.cf import times
+from gpubatch.cf.conventions import with_coordinates
 from gpubatch.cf.packing import LIMIT_ATTRIBUTES, MISSING_ATTRIBUTES
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import JobRefusedError
@@ -78,16 +79,18 @@ class NetcdfGroup(OutputGroup):
         import netCDF4
         from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-        sizes = {
-            dim: n for x in self.arrays.values() for dim, n in zip(x.dims, x.shape, strict=True)
-        }
+        arrays = self.arrays.values()
+        sizes = {dim: n for x in arrays for dim, n in zip(x.dims, x.shape, strict=True)}
+        # CDO warns of a grid mapping among a variable's coordinates. xarray also reads the file's.
+        listed = {name for x in arrays for name in str(x.attrs.get("coordinates", "")).split()}
+        mappings = listed & {str(x.attrs.get("grid_mapping")) for x in arrays}
         with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, "w", diskless=diskless) as file:
             for dim, size in sizes.items():
                 with _refusing(f"the dimension '{dim}'"):
                     file.createDimension(dim, None if dim == self._record_dim else size)
             for name, array in self.arrays.items():
                 assert isinstance(array, NetcdfArray)
-                attrs = dict(array.attrs)
+                attrs = with_coordinates(array.attrs, self.arrays.keys() - mappings, [])
                 with _refusing(f"the variable '{name}'"):
                     variable = file.createVariable(
                         name,
@@ -101,7 +104,8 @@ class NetcdfGroup(OutputGroup):
                         fill_value=attrs.pop("_FillValue", False),
                     )
                 _set_attributes(variable, attrs, f"'{name}'", array.dtype)
-            _set_attributes(file, self._attrs, "the input", None)
+            attrs = with_coordinates(self._attrs, set(self.arrays), sorted(mappings))
+            _set_attributes(file, attrs, "the input", None)
 
     @property
     def _record_dim(self) -> str | None:
