@@ -4,6 +4,7 @@ import fsspec
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from gpubatch.errors import StoreError
 from gpubatch.io.inputs import netcdf_input
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
+from tests.helpers import climate
 
 SHAPE = (5, 7, 9)
 MEMORY, URL = fsspec.filesystem("memory"), "memory://chunks/in.nc"
@@ -81,3 +83,18 @@ def test_at_a_url_only_the_chunks_that_are_needed_are_fetched(tmp_path, monkeypa
     assert sorted(asked) == [(chunks.starts[k].item(), chunks.sizes[k].item()) for k in (1, 2)]
     with pytest.raises(StoreError, match=r"in\.nc.*truncated"):
         data[slice(4, 5), slice(0, 7), slice(0, 9)]
+
+
+def test_the_library_opens_each_file_of_a_glob_once(tmp_path, monkeypatch):
+    data, opens, open_file = climate(), [], netcdf_input._open_uncached
+    for k in range(6):
+        data.isel(time=[k]).drop_vars("crs").to_netcdf(tmp_path / f"{k}.nc")
+    monkeypatch.setattr(netcdf_input, "_FEWEST_DIRECT", 2**16)
+    monkeypatch.setattr(
+        netcdf_input, "_open_uncached", lambda *x, **y: opens.append(x) or open_file(*x, **y)
+    )
+    with xr.set_options(file_cache_maxsize=2):
+        variables = open_dataset(Location(str(tmp_path / "*.nc"), {}), "input").variables
+        for name in ("t", "lat", "lat_bnds"):
+            np.testing.assert_array_equal(variables[name].read(), data[name])
+    assert len(opens) == 6

@@ -58,7 +58,7 @@ def _is_grib(location: Location) -> bool:
     if location.is_remote:
         return has_suffix
     pattern = location.path if location.is_glob else glob.escape(location.path)
-    for path in glob.iglob(pattern, recursive=True):  # noqa: PTH207
+    for path in sorted(glob.iglob(pattern, recursive=True)):  # noqa: PTH207
         with suppress(OSError), Path(path).open("rb") as file:
             return has_suffix or file.read(4) == b"GRIB"
     return False

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, Self
@@ -39,9 +40,13 @@ from gpubatch.io.retries import is_transient
 
 _HEADER_BYTES = 2**18  # the least that is asked for at a time
 _FEWEST_DIRECT = 2**16  # bytes in a chunk; smaller ones cost more in Python than in the library
+_FEW_CHUNKS = 16  # of any size, which cost less in Python than the library takes to open a file
 _AS_STORED = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
 )
+
+# Cubed spheres have such variables, and xarray's advice is not for gpubatch's users.
+warnings.filterwarnings("ignore", "Duplicate dimension names", UserWarning, __name__)
 
 
 class NetcdfArray(Source):
@@ -49,7 +54,8 @@ class NetcdfArray(Source):
         self, variable: "xr.Variable[Any, Any]", location: Location, path: str, name: str
     ) -> None:
         """`path` is its file's in the location's file system, and `name` its own within that."""
-        self._name = name
+        self._name, self._fewest_direct = name, _FEWEST_DIRECT
+        self._held: Array | None = None
         self._variable, self._location, self._path = variable, location, path
         self.shape, self.dtype = variable.shape, variable.dtype
         stored = variable.encoding.get("chunksizes")
@@ -59,11 +65,23 @@ class NetcdfArray(Source):
     @cached_property
     def _chunks(self) -> Hdf5Chunks | None:
         chunk_bytes = math.prod(largest_chunk(self.edges)) * self.dtype.itemsize
-        if self.dtype.kind not in "iuf" or chunk_bytes < _FEWEST_DIRECT:
+        if self.dtype.kind not in "iuf" or chunk_bytes < self._fewest_direct:
             return None
         remote = self._location.filesystem()[0] if self._location.is_remote else None
         find = partial(Hdf5Chunks.find, self._path, remote, self._name, self.dtype, self.edges)
         return self._attempt(find)
+
+    def among_many(self, earlier: "NetcdfArray | None", *, is_label: bool) -> None:
+        """Spare the library from opening its file again: it keeps only a few open.
+
+        Labels are read now, and share their memory with the `earlier` file's if they are equal.
+        """
+        if is_label:
+            self._held = self[whole(self.shape)]
+            if earlier and earlier._held is not None and _same_bits(earlier._held, self._held):
+                self._held = earlier._held
+        elif math.prod(self.grid) <= _FEW_CHUNKS:
+            self._fewest_direct = 0
 
     def by_library(self) -> Self:
         """The same array, with no chunk read directly."""
@@ -71,6 +89,9 @@ class NetcdfArray(Source):
         return plain
 
     def read_into(self, region: Region, out: Array, scratch: Scratch) -> None:
+        if self._held is not None:
+            out[...] = self._held[region]
+            return
         chunks, attempt = self._chunks, self._attempt
         if not (chunks and (chunks.starts[span(region, self.edges)] >= 0).all()):
             out[...] = attempt(lambda: self._variable[region].values)
@@ -95,6 +116,7 @@ def open_netcdf(location: Location, group: list[str]) -> dict[str, Dataset]:
     if not (paths := location.files()):
         raise FileNotFoundError
     filesystem, opened = location.filesystem()[0], {}
+    latest: dict[str, NetcdfArray] = {}
     for path in paths:
         own = location if location.is_remote else Location(path, {})
         try:
@@ -105,12 +127,26 @@ def open_netcdf(location: Location, group: list[str]) -> dict[str, Dataset]:
             else:
                 file = OpenFile(filesystem, path) if location.is_remote else path
                 opener = partial(_open_one, file, own)
-            opened[public(path)] = descend(opener, group)
+            opened[public(path)] = dataset = descend(opener, group)
+            if len(paths) > 1:
+                _prepare_to_join(dataset, latest)
         except (OSError, ValueError, LookupError) as error:
             if not location.is_glob or is_transient(error) or isinstance(error, UnknownGroupError):
                 raise
             raise StoreError(f"{public(path)}: {location.describe(error)}") from None
     return opened
+
+
+def _prepare_to_join(dataset: Dataset, latest: dict[str, NetcdfArray]) -> None:
+    bounds = {str(x.attrs.get("bounds")) for x in map(dataset.coordinate, dataset.dims) if x}
+    for name, x in dataset.variables.items():
+        if isinstance(x.data, NetcdfArray):
+            x.data.among_many(latest.get(name), is_label=x.dims in ((), (name,)) or name in bounds)
+            latest[name] = x.data
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
 
 
 def _open_classic(
@@ -133,8 +169,14 @@ def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dat
     # xarray's Dataset tells neither the groups nor which variables are ragged.
     held = getattr(store, "ds", None)
     ragged = [name for name, x in held.variables.items() if _is_ragged(x)] if held else []
-    options: dict[str, Any] = {**_AS_STORED, "drop_variables": ragged}
-    opened = xr.open_dataset(store, cache=False, create_default_indexes=False, **options)
+    stored, attrs = store.load()
+    stored = dict(sorted(stored.items(), key=lambda x: x[1].dims == x[:1]))  # in a Dataset's order
+    # Building a Dataset costs as much as opening a small file, and plain numbers need none.
+    if ragged or not all(map(_is_plain, stored.values())):
+        options: dict[str, Any] = {**_AS_STORED, "drop_variables": ragged}
+        stored = xr.open_dataset(
+            store, cache=False, create_default_indexes=False, **options
+        ).variables
     variables = {
         str(name): Variable(
             str(name),
@@ -145,11 +187,11 @@ def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dat
             _plain(x.attrs),
             default_fill=netcdf_default_fill(x.dtype, x.attrs),
         )
-        for name, x in opened.variables.items()
+        for name, x in stored.items()
     }
     unreadable = dict.fromkeys(ragged, "its rows have different lengths")
     groups = tuple(getattr(held, "groups", ()))
-    return Dataset(variables, _plain(opened.attrs), groups, unreadable=unreadable)
+    return Dataset(variables, _plain(attrs), groups, unreadable=unreadable)
 
 
 def _store_of(file: str | OpenFile, group: str | None) -> Any:
@@ -172,6 +214,12 @@ def _open_uncached(path: str, group: str | None, mode: Any) -> Any:
         for variable in (root[group] if group else root).variables.values():
             variable.set_var_chunk_cache(size=0)
     return root
+
+
+def _is_plain(variable: "xr.Variable[Any, Any]") -> bool:
+    return (
+        variable.dtype.kind in "iuf" and variable.dtype.isnative and "dtype" not in variable.attrs
+    )
 
 
 def _is_ragged(variable: Any) -> bool:
