@@ -19,7 +19,7 @@ JOBS = ["jobs --only=^(?!levels)", "jobs --only=levels --no-usual"]
 
 @pytest.mark.parametrize("part", [*JOBS, *(x for x in PARTS["cpu"] if x != "jobs")])
 def test_every_part_runs_and_agrees(part, tmp_path, capsys, monkeypatch):
-    if part == "grids" and not shutil.which("cdo"):
+    if part in ("grids", "formats") and not shutil.which("cdo"):
         skip_without_tool("CDO is not installed")
     monkeypatch.chdir(ROOT)
     status = main([*part.split(), "--tiny", "--rounds=1", f"--folder={tmp_path}"])

@@ -17,7 +17,7 @@ from .settings import Settings
 from .tables import Row, print_rows
 
 PARTS = {
-    "cpu": ("jobs", "startup", "kernels", "wide", "grids", "crossed", "durability"),
+    "cpu": ("jobs", "startup", "kernels", "wide", "grids", "formats", "crossed", "durability"),
     "cuda": ("jobs", "kernels"),
 }
 

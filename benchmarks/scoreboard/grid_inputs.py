@@ -32,7 +32,7 @@ def write(data: xr.Dataset, path: Path) -> None:
         data.to_zarr(path, encoding=encoding, consolidated=False)
 
 
-def _fields(count: int, smooth: Array) -> Any:
+def repeating(count: int, smooth: Array) -> Any:
     rng = np.random.default_rng(0)
     few = [
         (smooth + k + NOISE * rng.standard_normal(smooth.shape)).astype("f4")
@@ -47,7 +47,7 @@ def _on_cells(dims: tuple[str, ...], centres: Array, corners: Array, count: int)
     (lon, lat), around = to_degrees(centres), to_degrees(corners)
     smooth = 280 + 20 * centres[..., 0] * centres[..., 2] + 10 * centres[..., 1] ** 2
     time = ("time", np.arange(float(count)), {"units": "days since 2000-01-01"})
-    data = xr.Dataset({"values": (("time", *dims), _fields(count, smooth))}, {"time": time})
+    data = xr.Dataset({"values": (("time", *dims), repeating(count, smooth))}, {"time": time})
     for name, units, x, bounds in (
         ("lon", "east", lon, around[0]),
         ("lat", "north", lat, around[1]),
@@ -95,7 +95,7 @@ def scenes(count: int, side: int) -> xr.Dataset:
     smooth = 280 + 20 * np.sin(steps[:, None] / 90) * np.cos(steps / 130)
     return xr.Dataset(
         {
-            "values": (("time", "y", "x"), _fields(count, smooth), {"grid_mapping": "crs"}),
+            "values": (("time", "y", "x"), repeating(count, smooth), {"grid_mapping": "crs"}),
             "crs": ((), 0, CRS(UTM).to_cf()),
         },
         {"y": CORNER[1] - PIXEL * steps, "x": CORNER[0] + PIXEL * steps},

@@ -1,7 +1,5 @@
 """Regridding as whole processes, weights included, against CDO and GDAL."""
 
-import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,17 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
-import yaml
 import zarr
 
 from gpubatch.arrays import Array
 from gpubatch.timing.wording import duration
 
 from . import grid_inputs
-from .racing import once, race
+from .processes import cdo, global_grid, job, last_field, process, race_processes
 from .settings import Settings
-from .stores import kept, remove, scratch
+from .stores import kept, scratch
 from .tables import Row, met_or_missed, ratio, verdict
 
 _TITLE = "Between grids: whole processes"
@@ -54,39 +50,6 @@ def _stored(build: Any, suffix: str, settings: Settings) -> Path:
     return kept(path.with_suffix(suffix), lambda x: grid_inputs.write(build(), x))
 
 
-def _process(*words: Any) -> Callable[[], Any]:
-    return partial(subprocess.run, [*map(str, words)], check=True, capture_output=True)
-
-
-def _job(source: Path, target: Path, **keys: Any) -> Callable[[], Any]:
-    job = {
-        "input": {"path": str(source)},
-        "output": {"path": str(target)},
-        "cluster": {"device": "cpu"},
-    }
-    (file := target.with_suffix(".yaml")).write_text(yaml.safe_dump(job | keys))
-    return _process(sys.executable, "-m", "gpubatch", "run", file)
-
-
-def _race(
-    sides: dict[str, Callable[[], Any]], settings: Settings, folder: Path
-) -> dict[str, float]:
-    def clear() -> None:
-        for path in folder.glob("out*.zarr"):
-            remove(path)
-
-        (folder / "out.nc").unlink(missing_ok=True)
-
-    return race({name: once(side, clear) for name, side in sides.items()}, settings.rounds)
-
-
-def _last(path: Path) -> Array:
-    if path.suffix == ".zarr":
-        return np.asarray(zarr.open_array(path / "values", mode="r")[-1])
-    with xr.open_dataset(path) as data:
-        return data["values"][-1].values
-
-
 def _row(
     name: str, peer: str, times: tuple[float, float], wanted: float, ours: Array, theirs: Array
 ) -> Row:
@@ -106,57 +69,40 @@ def _with_cdo(
 ) -> Row:
     """Both read the same NetCDF file."""
     source, step = _stored(build, ".nc", settings), 5 if settings.tiny else step
-    ours = _job(source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method)
-    sizes = {
-        "gridtype": "lonlat",
-        "xsize": round(360 / step),
-        "ysize": round(180 / step),
-        "xinc": step,
-        "yinc": step,
-    }
-    sizes |= {"xfirst": step / 2, "yfirst": step / 2 - 90}
-    (grid := folder / "grid.txt").write_text("".join(f"{k} = {x}\n" for k, x in sizes.items()))
+    ours = job(source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method)
     operator = "remapbil" if method == "linear" else "remapcon"
-    theirs = _process(
-        "cdo",
-        "-s",
-        "-P",
-        len(os.sched_getaffinity(0)),
-        f"{operator},{grid}",
-        source,
-        folder / "out.nc",
-    )
+    theirs = cdo(f"{operator},{global_grid(step, folder)}", source, folder / "out.nc")
     ours()  # untimed: it compiles
-    result = _last(folder / "out.zarr")
-    best = _race({"ours": ours, "theirs": theirs}, settings, folder)
+    result = last_field(folder / "out.zarr")
+    best = race_processes({"ours": ours, "theirs": theirs}, settings, folder)
     return _row(
         name,
         f"CDO {operator}",
         (best["ours"], best["theirs"]),
         wanted,
         result,
-        _last(folder / "out.nc"),
+        last_field(folder / "out.nc"),
     )
 
 
 def _with_gdal(build: Any, name: str, settings: Settings, folder: Path) -> Row:
     source = _stored(build, ".zarr", settings)
-    (ours := _job(source, folder / "out.zarr", grid={"to": {"resolution": _SCENE_STEP}}))()
-    result, group = _last(folder / "out.zarr"), zarr.open_group(folder / "out.zarr", mode="r")
+    (ours := job(source, folder / "out.zarr", grid={"to": {"resolution": _SCENE_STEP}}))()
+    result, group = last_field(folder / "out.zarr"), zarr.open_group(folder / "out.zarr", mode="r")
     grid = ",".join(
         map(str, (group["lon_bnds"][0, 0], group["lat_bnds"][-1, 1], _SCENE_STEP, *result.shape))
     )
-    theirs = _process(
+    theirs = process(
         sys.executable, "-m", f"{__package__}.gdal_warp", source, folder / "out2.zarr", grid
     )
-    best = _race({"ours": ours, "theirs": theirs}, settings, folder)
+    best = race_processes({"ours": ours, "theirs": theirs}, settings, folder)
     return _row(
         name,
         "GDAL under Dask",
         (best["ours"], best["theirs"]),
         2,
         result,
-        _last(folder / "out2.zarr"),
+        last_field(folder / "out2.zarr"),
     )
 
 
@@ -166,15 +112,15 @@ def _with_two_jobs(build: Any, name: str, settings: Settings, folder: Path) -> R
         {"lev": {"from": "lev", "to": _PRESSURES}},
         {"to": {"resolution": 5 if settings.tiny else 0.5}},
     )
-    (ours := _job(source, folder / "out.zarr", axes=axes, grid=grid))()
-    result = _last(folder / "out.zarr")
-    first, second = _job(source, between, axes=axes), _job(between, folder / "out2.zarr", grid=grid)
-    best = _race({"ours": ours, "theirs": lambda: (first(), second())}, settings, folder)
+    (ours := job(source, folder / "out.zarr", axes=axes, grid=grid))()
+    result = last_field(folder / "out.zarr")
+    first, second = job(source, between, axes=axes), job(between, folder / "out2.zarr", grid=grid)
+    best = race_processes({"ours": ours, "theirs": lambda: (first(), second())}, settings, folder)
     return _row(
         name,
         "two jobs",
         (best["ours"], best["theirs"]),
         1 / 0.7,
         result,
-        _last(folder / "out2.zarr"),
+        last_field(folder / "out2.zarr"),
     )
