@@ -23,6 +23,9 @@ class ProgressBar(Observer):
         if self._progress.tasks:
             self._progress.stop()
 
+    def assembling(self) -> None:
+        self._say("Copying the chunks into one file")
+
     def checking(self, chunks: int) -> None:
         self._say(f"Checking {chunks:,} chunks from an earlier run")
 

@@ -36,6 +36,9 @@ _KEEP_SECONDS = 0.1
 class Observer:
     """Receives a run's progress. This base class ignores it."""
 
+    def assembling(self) -> None:
+        pass
+
     def checking(self, chunks: int) -> None:
         pass
 

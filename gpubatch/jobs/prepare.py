@@ -35,7 +35,7 @@ from gpubatch.io.outputs.group import Header, OutputGroup
 from gpubatch.io.outputs.identity import Identity
 from gpubatch.io.outputs.names import with_storable_names
 from gpubatch.io.outputs.netcdf_file import FileRecord, parts_of
-from gpubatch.io.outputs.netcdf_output import NetcdfGroup
+from gpubatch.io.outputs.netcdf_output import NetcdfGroup, without_moving_measures
 from gpubatch.io.outputs.replacement import replacement_of
 from gpubatch.io.outputs.zarr_output import ZarrGroup
 from gpubatch.jobs.checks import check_fills, leaves_gaps
@@ -176,6 +176,8 @@ def read_contents(job: Job, sources: JobInputs) -> Contents:
     fields = [stored_as(x, job.output.dtype, leaves_gaps) for x in contents.fields]
     for field in fields:
         check_fills(field)
+    if job.output.is_netcdf:
+        fields = list(map(without_moving_measures, fields))
     copied = [with_fill_declared(x) for x in contents.copied]
     concluded = contents.conclusions + concluded
     contents = replace(contents, fields=fields, copied=copied, conclusions=concluded)

@@ -157,6 +157,8 @@ class _Run:
                 self._store.suspend()
                 self._store.doubt(sources)
                 return None
+            if self._job.output.is_netcdf:
+                self._observer.assembling()
             self._store.publish(outcome, self._lease, self._scratch_dir)
         except BaseException as error:
             # A file that is replaced in mid-read looks corrupt.

@@ -1,5 +1,6 @@
 """Public files of every kind, by themselves and against CDO."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from gpubatch.api.xarray_variables import dataset_of
 from gpubatch.cf.horizontal.finding import Finder
 from gpubatch.errors import JobRefusedError
 from gpubatch.jobs.init.creation import create_job
+from tests.cli.test_run import invoke
 from tests.grids import samples
 from tests.grids.samples import angles, error_of, known
 from tests.helpers import ROOT, skip_without_tool
@@ -73,6 +75,18 @@ def test_each_reaches_a_resolution_with_nothing_said(path, run_grid, tmp_path):
         error = error_of(gpubatch.interp(data, grid=target, method=method))
         assert error.count() > 100
         assert error.quantile(0.95) < 2 * most
+
+
+@pytest.mark.parametrize("method", ["linear", "conservative"])
+@pytest.mark.parametrize(
+    "path", [NEMO, IRIS / "polar_stereo.grib2", *sorted(GRIDS.glob("*"))], ids=lambda x: x.stem[:24]
+)
+def test_each_becomes_netcdf_that_cdo_reads(path, method, tmp_path):
+    output = tmp_path / "out.nc"
+    result = invoke("regrid", path, output, "--grid", "2", "--method", method, "--json")
+    assert result.exit_code == 0, result.output
+    assert set(json.loads(result.stdout)["variables"]) & set(cdo("showname", output).split())
+    assert "gridtype  = lonlat" in cdo("griddes", output)
 
 
 def cdo(*arguments):

@@ -14,6 +14,7 @@ from gpubatch.config.loading import load_job
 from gpubatch.errors import JobRefusedError
 from gpubatch.jobs.planning import describe_plan
 from gpubatch.jobs.verify import verify_job
+from tests.grids import samples
 from tests.helpers import REGRID, climate, job_for, line, load, save, skip_without_tool
 
 ALONG_X = {"x": {"to": [0.25, 1.5, 7]}}
@@ -60,6 +61,7 @@ def trimmed():
     return data.assign_coords(member=["a", "bb", "c"], height=2.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compressor", ["lz4", "none"])
 def test_it_holds_what_zarr_would(tmp_path, compressor):
     output = {"compressor": compressor, "chunks": {"time": 4, "lat": 4}, "dtype": "same"}
@@ -79,6 +81,7 @@ def test_it_holds_what_zarr_would(tmp_path, compressor):
         assert "_FillValue" not in file["lat"].ncattrs()
 
 
+@pytest.mark.slow
 def test_ncdump_reads_all_of_it(tmp_path):
     dump = tool("ncdump", written(tmp_path, trimmed(), method={"land": "nearest"}))
     assert "time = UNLIMITED ; // (6 currently)" in dump
@@ -102,6 +105,21 @@ def test_a_new_grid_s_mapping_is_a_coordinate_that_cdo_does_not_warn_of(tmp_path
     path = gpubatch.run(job)["output"]
     assert "gridtype  = lonlat" in tool("cdo", "-s", "griddes", path)
     assert "crs" in xr.load_dataset(path).t.coords
+
+
+@pytest.mark.slow
+def test_cdo_reads_the_output_of_a_nest_that_moves(tmp_path):
+    frames = [
+        samples.cells_of(samples.polar_place, np.arange(20) + k, np.arange(24) - 30, False)
+        for k in (0, 5, 9)
+    ]
+    data = xr.concat(frames, "Time", coords="all", data_vars="all")
+    data["Time"] = "Time", [0, 1, 2], {"units": "hours since 2000-01-01"}
+    job = netcdf_job(tmp_path, data, grid={"to": {"resolution": 1}}, method="conservative")
+    del job["axes"]
+    assert {"f", "cell_area"} <= set(
+        tool("cdo", "-s", "showname", gpubatch.run(job)["output"]).split()
+    )
 
 
 def test_attributes_get_the_types_that_cf_asks_for(tmp_path):
@@ -143,6 +161,7 @@ def test_time_is_no_record_dimension_unless_it_comes_first(tmp_path):
         assert not file.dimensions["time"].isunlimited()
 
 
+@pytest.mark.slow
 def test_a_report_is_drawn_from_it(tmp_path):
     gpubatch.run(netcdf_job(tmp_path, climate()), report=tmp_path / "report.html")
     assert "data:image/" in (tmp_path / "report.html").read_text()

@@ -17,6 +17,8 @@ from gpubatch.io.outputs.netcdf_file import FileRecord
 from tests.helpers import assert_same_bits, climate, load, save
 from tests.resume.conftest import TIMES
 
+pytestmark = pytest.mark.slow
+
 CHUNKS = 2 * TIMES
 
 
@@ -170,15 +172,25 @@ def test_another_job_s_unfinished_chunks_take_overwrite(local):
     assert_right(local)
 
 
-def edit(path):
+def edit_value(path):
     with netCDF4.Dataset(path, "a") as file:
         file["t"][0, 0, 0] = 5
 
 
+def edit_units(path):
+    with netCDF4.Dataset(path, "a") as file:
+        file["t"].units = "C"
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-30])
+
+
 @pytest.mark.parametrize(
-    "spoil", [edit, lambda x: climate().to_netcdf(x), lambda x: x.write_bytes(x.read_bytes()[:9])]
+    "spoil", [edit_value, edit_units, cut_short, climate().to_netcdf, lambda x: x.write_text("")]
 )
 def test_a_file_that_is_not_as_gpubatch_left_it_is_never_replaced(local, spoil):
+    local.job["output"]["compressor"] = "none"  # so that an edit changes no size
     local.run()
     spoil(local.path)
     before = local.path.read_bytes()

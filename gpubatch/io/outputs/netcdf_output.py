@@ -16,6 +16,7 @@ from gpubatch.arrays import Array, DType, Shape
 from gpubatch.arrays.regions import whole
 from gpubatch.cf import times
 from gpubatch.cf.conventions import with_coordinates
+from gpubatch.cf.fields import Field
 from gpubatch.cf.packing import LIMIT_ATTRIBUTES, MISSING_ATTRIBUTES
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import JobRefusedError
@@ -115,6 +116,13 @@ class NetcdfGroup(OutputGroup):
             x for x in arrays if x.dims == (x.name,) and " since " in str(x.attrs.get("units"))
         )
         return next((x.name for x in lines if all(x.name not in y.dims[1:] for y in arrays)), None)
+
+
+def without_moving_measures(field: Field) -> Field:
+    """CDO crashes on a file whose `cell_measures` names an area that changes with time."""
+    if not (field.regrid and field.regrid.located.moves_along):
+        return field
+    return replace(field, attrs={k: x for k, x in field.attrs.items() if k != "cell_measures"})
 
 
 def _storable(variable: Variable) -> Variable:
