@@ -17,8 +17,18 @@ from .settings import Settings
 from .tables import Row, print_rows
 
 PARTS = {
-    "cpu": ("jobs", "startup", "kernels", "wide", "grids", "formats", "crossed", "durability"),
-    "cuda": ("jobs", "kernels"),
+    "cpu": (
+        "jobs",
+        "startup",
+        "kernels",
+        "wide",
+        "grids",
+        "formats",
+        "images",
+        "crossed",
+        "durability",
+    ),
+    "cuda": ("jobs", "kernels", "images"),
 }
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 from gpubatch.timing.wording import duration
 
 from .grid_inputs import repeating
-from .processes import cdo, global_grid, job, last_field, process, race_processes
+from .processes import cdo, global_grid, job_process, last_member, process, race_processes
 from .racing import same
 from .settings import Settings
 from .stores import kept, scratch
@@ -105,7 +105,7 @@ def _row(name: str, race: _Race, settings: Settings, folder: Path) -> Row:
     target = {"resolution": to} if race.to else {"points": str(to)}
     outputs = {"ours": race.output, "CDO": "out-cdo.nc", "xarray": "out-xarray.zarr"}
     paths = {side: folder / x for side, x in outputs.items()}
-    sides = {"ours": job(source, paths["ours"], grid={"to": target})}
+    sides = {"ours": job_process(source, paths["ours"], grid={"to": target})}
     if race.to and "CDO" in race.peers:
         deflate = ["-z", "zip_1", "--shuffle"] * (paths["ours"].suffix == ".nc")
         remap = f"remapbil,{global_grid(race.to, folder)}"
@@ -116,8 +116,8 @@ def _row(name: str, race: _Race, settings: Settings, folder: Path) -> Row:
 
     for side in sides.values():  # untimed: it compiles, and fills the page cache
         side()
-    ours = last_field(paths["ours"])
-    differing = [x for x in race.peers if not same(ours, last_field(paths[x]))]
+    ours = last_member(paths["ours"])
+    differing = [x for x in race.peers if not same(ours, last_member(paths[x]))]
     best = race_processes(sides, settings, folder)
     ours_time, fastest = best.pop("ours"), min(best.values())
     cells = {"Job": name, "gpubatch": duration(ours_time)}

@@ -10,13 +10,12 @@ import numpy as np
 import zarr
 
 from gpubatch.arrays import Array
-from gpubatch.timing.wording import duration
 
 from . import grid_inputs
-from .processes import cdo, global_grid, job, last_field, process, race_processes
+from .processes import cdo, global_grid, job_process, last_member, process, race_processes, row_of
 from .settings import Settings
 from .stores import kept, scratch
-from .tables import Row, met_or_missed, ratio, verdict
+from .tables import Row
 
 _TITLE = "Between grids: whole processes"
 _PRESSURES = [100.0 * x for x in (925, 850, 700, 600, 500, 400, 300, 250, 200, 150, 100, 70, 50)]
@@ -56,12 +55,7 @@ def _row(
     # remapbil also fills the land that the source has no cells for.
     is_close, counts = abs(ours - theirs) < _NEAR, [np.isfinite(x).sum() for x in (ours, theirs)]
     agrees = bool(is_close.sum() > max(0.98 * counts[0], 0.85 * counts[1]))
-    cells = {"Job": name, "gpubatch": duration(times[0]), "Peer": f"{peer}: {duration(times[1])}"}
-    cells |= {
-        "Speed": ratio(times[1], times[0]),
-        "Target": f"{wanted:.3g}x, {met_or_missed(times[1] >= wanted * times[0])}",
-    }
-    return Row(_TITLE, cells | {"Results": verdict([] if agrees else [peer])}, agrees)
+    return row_of(_TITLE, name, peer, times, wanted, agrees)
 
 
 def _with_cdo(
@@ -69,11 +63,13 @@ def _with_cdo(
 ) -> Row:
     """Both read the same NetCDF file."""
     source, step = _stored(build, ".nc", settings), 5 if settings.tiny else step
-    ours = job(source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method)
+    ours = job_process(
+        source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method
+    )
     operator = "remapbil" if method == "linear" else "remapcon"
     theirs = cdo(f"{operator},{global_grid(step, folder)}", source, folder / "out.nc")
     ours()  # untimed: it compiles
-    result = last_field(folder / "out.zarr")
+    result = last_member(folder / "out.zarr")
     best = race_processes({"ours": ours, "theirs": theirs}, settings, folder)
     return _row(
         name,
@@ -81,14 +77,14 @@ def _with_cdo(
         (best["ours"], best["theirs"]),
         wanted,
         result,
-        last_field(folder / "out.nc"),
+        last_member(folder / "out.nc"),
     )
 
 
 def _with_gdal(build: Any, name: str, settings: Settings, folder: Path) -> Row:
     source = _stored(build, ".zarr", settings)
-    (ours := job(source, folder / "out.zarr", grid={"to": {"resolution": _SCENE_STEP}}))()
-    result, group = last_field(folder / "out.zarr"), zarr.open_group(folder / "out.zarr", mode="r")
+    (ours := job_process(source, folder / "out.zarr", grid={"to": {"resolution": _SCENE_STEP}}))()
+    result, group = last_member(folder / "out.zarr"), zarr.open_group(folder / "out.zarr", mode="r")
     grid = ",".join(
         map(str, (group["lon_bnds"][0, 0], group["lat_bnds"][-1, 1], _SCENE_STEP, *result.shape))
     )
@@ -102,7 +98,7 @@ def _with_gdal(build: Any, name: str, settings: Settings, folder: Path) -> Row:
         (best["ours"], best["theirs"]),
         2,
         result,
-        last_field(folder / "out2.zarr"),
+        last_member(folder / "out2.zarr"),
     )
 
 
@@ -112,9 +108,12 @@ def _with_two_jobs(build: Any, name: str, settings: Settings, folder: Path) -> R
         {"lev": {"from": "lev", "to": _PRESSURES}},
         {"to": {"resolution": 5 if settings.tiny else 0.5}},
     )
-    (ours := job(source, folder / "out.zarr", axes=axes, grid=grid))()
-    result = last_field(folder / "out.zarr")
-    first, second = job(source, between, axes=axes), job(between, folder / "out2.zarr", grid=grid)
+    (ours := job_process(source, folder / "out.zarr", axes=axes, grid=grid))()
+    result = last_member(folder / "out.zarr")
+    first, second = (
+        job_process(source, between, axes=axes),
+        job_process(between, folder / "out2.zarr", grid=grid),
+    )
     best = race_processes({"ours": ours, "theirs": lambda: (first(), second())}, settings, folder)
     return _row(
         name,
@@ -122,5 +121,5 @@ def _with_two_jobs(build: Any, name: str, settings: Settings, folder: Path) -> R
         (best["ours"], best["theirs"]),
         1 / 0.7,
         result,
-        last_field(folder / "out2.zarr"),
+        last_member(folder / "out2.zarr"),
     )

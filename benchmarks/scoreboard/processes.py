@@ -1,4 +1,4 @@
-"""gpubatch and its rivals as whole processes, whose outputs are named `out*`."""
+"""Races between whole processes, which write `out*` in one folder."""
 
 import os
 import subprocess
@@ -14,17 +14,19 @@ import yaml
 import zarr
 
 from gpubatch.arrays import Array
+from gpubatch.timing.wording import duration
 
 from .racing import once, race
 from .settings import Settings
 from .stores import remove
+from .tables import Row, met_or_missed, ratio, verdict
 
 
 def process(*words: Any) -> Callable[[], Any]:
     return partial(subprocess.run, [*map(str, words)], check=True, capture_output=True)
 
 
-def job(source: Path, target: Path, **keys: Any) -> Callable[[], Any]:
+def job_process(source: Path, target: Path, **keys: Any) -> Callable[[], Any]:
     job = {
         "input": {"path": str(source)},
         "output": {"path": str(target)},
@@ -46,11 +48,22 @@ def race_processes(
     return race({name: once(side, clear) for name, side in sides.items()}, settings.rounds)
 
 
-def last_field(path: Path) -> Array:
+def last_member(path: Path) -> Array:
     if path.suffix == ".zarr":
         return np.asarray(zarr.open_array(path / "values", mode="r")[-1])
     with xr.open_dataset(path) as data:
         return data["values"][-1].values
+
+
+def row_of(
+    title: str, name: str, peer: str, times: tuple[float, float], wanted: float, agrees: bool
+) -> Row:
+    cells = {"Job": name, "gpubatch": duration(times[0]), "Peer": f"{peer}: {duration(times[1])}"}
+    cells |= {
+        "Speed": ratio(times[1], times[0]),
+        "Target": f"{wanted:.3g}x, {met_or_missed(times[1] >= wanted * times[0])}",
+    }
+    return Row(title, cells | {"Results": verdict([] if agrees else [peer])}, agrees)
 
 
 def cdo(*words: Any) -> Callable[[], Any]:

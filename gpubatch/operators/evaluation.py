@@ -1,22 +1,36 @@
 """One region of an operator along axes, from reading its windows to counting what is missing."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gpubatch.arrays import Array, Region
+from gpubatch.arrays import Array, DType, Region
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import laid_out_like
 from gpubatch.arrays.regions import shape_of, whole, within
 from gpubatch.backends.program import Call, can_read
 from gpubatch.backends.registry import backend_of
-from gpubatch.errors import LostValueError
+from gpubatch.errors import LostValueError, OffGridError
 from gpubatch.operators import fills
 from gpubatch.operators.contract import Inputs, Missing, Result, Target
 from gpubatch.operators.windows import Window
 
 if TYPE_CHECKING:
     from gpubatch.operators.along_axes import AlongAxes
+
+
+def for_kernels(
+    values: Array, inputs: Inputs, dtype: DType, take: Callable[[], Array]
+) -> tuple[Array, list[Encoding]]:
+    """Stored values and their encodings; decoded into new memory, if no kernel can read them."""
+    if all(can_read(encoding, dtype) for encoding in inputs.encodings):
+        return values, inputs.encodings
+    decoded = take()
+    with inputs.context.watch.measure("host_to_host", decoded.nbytes):
+        for k, encoding in enumerate(inputs.encodings):
+            encoding.decode(values[k, ...], decoded[k, ...])
+    return decoded, [Encoding(dtype)] * len(inputs.encodings)
 
 
 class Evaluation:
@@ -66,15 +80,20 @@ class Evaluation:
         values, sources = self._read_values(region, window)
         out = laid_out_like(out, values, operator.stacked.geometry)
         if out.dtype != operator.dtype:
-            (lost := self.take("lost", (2,), operator.dtype)).fill(0)
+            lost = self.take("lost", (2,), operator.dtype)
+            lost[...] = 0
         program = operator.stacked
         if context.is_resident:  # where nothing would take the causes off the NaNs
             program = program._replace(fills=operator.program.fills)
         kernel = self._inputs.once(operator, partial(context.backend.compile, program))
         pairs = tuple(zip(sources, self._target.encodings, strict=True))
         context.run(kernel, Call(values, positions, out, self._nodes, window.origins, pairs, lost))
-        if lost is not None and lost[0]:
-            raise LostValueError.of(lost[1], out.dtype)
+        is_lost, value = (False, 0) if lost is None else backend_of(lost).to_host(lost)
+        if is_lost:
+            if math.isnan(value):
+                self._check_positions()
+                raise OffGridError.with_no_marker(out.dtype)
+            raise LostValueError.of(value, out.dtype)
         return out
 
     def _once(self, key: Any, make: Any) -> Any:
@@ -97,23 +116,18 @@ class Evaluation:
         if values is None:
             values = self.take("values", shape, encodings[0].stored)
             window.fill(values, batch, axes, inputs.read)
-        if all(can_read(encoding, dtype) for encoding in encodings):
-            return values, encodings
-        decoded = self.take("decoded", shape, dtype)
-        with inputs.context.watch.measure("host_to_host", decoded.nbytes):
-            for k, encoding in enumerate(encodings):
-                encoding.decode(values[k, ...], decoded[k, ...])
-        return decoded, [Encoding(dtype)] * len(encodings)
+        return for_kernels(values, inputs, dtype, partial(self.take, "decoded", shape, dtype))
+
+    def _check_positions(self) -> None:
+        if self._operator.may_refuse:
+            *positions, nodes = (backend_of(x).to_host(x) for x in (*self.positions, self._nodes))
+            self._operator.check(positions, nodes)
 
     def _count_missing(self) -> list[Missing]:
         """Also fails on a position that the rules or the output's type cannot allow."""
         operator, (_, encodings, pieces), out = self._operator, self._target, self.out
         if self._inputs.context.is_resident:
-            if operator.may_refuse:
-                *positions, nodes = (
-                    backend_of(x).to_host(x) for x in (*self.positions, self._nodes)
-                )
-                operator.check(positions, nodes)
+            self._check_positions()
             return []
         local = [within(piece, self.region) for piece in pieces]
         if out.dtype == operator.dtype and out.dtype.kind in "fc":

@@ -174,6 +174,7 @@ def _open_one(file: str | OpenFile, location: Location, group: list[str]) -> Dat
     # Building a Dataset costs as much as opening a small file, and plain numbers need none.
     if ragged or not all(map(_is_plain, stored.values())):
         options: dict[str, Any] = {**_AS_STORED, "drop_variables": ragged}
+        options["engine"] = xr.backends.StoreBackendEntrypoint  # or xarray imports all its plugins
         stored = xr.open_dataset(
             store, cache=False, create_default_indexes=False, **options
         ).variables
