@@ -17,7 +17,17 @@ from .settings import Settings
 from .tables import Row, print_rows
 
 PARTS = {
-    "cpu": ("jobs", "startup", "kernels", "wide", "grids", "images", "crossed", "durability"),
+    "cpu": (
+        "jobs",
+        "startup",
+        "kernels",
+        "wide",
+        "grids",
+        "formats",
+        "images",
+        "crossed",
+        "durability",
+    ),
     "cuda": ("jobs", "kernels", "images"),
 }
 

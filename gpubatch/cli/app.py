@@ -23,7 +23,8 @@ JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file (YAML
 Input = Annotated[
     str,
     typer.Argument(
-        metavar="INPUT", help="Zarr, NetCDF, a glob in quotes, .npy, a URL, or sample:ridges."
+        metavar="INPUT",
+        help="Zarr, NetCDF, GRIB, TIFF, .npy, a quoted glob, a URL or sample:ridges.",
     ),
 ]
 _GRID = typer.Option(
@@ -110,7 +111,7 @@ def run(
 @app.command()
 def regrid(
     source: Input,
-    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="The store to write.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="Zarr, or a .nc file.")],
     grid: Annotated[str, _GRID],
     method: Annotated[
         str | None, typer.Option(help="linear (the default), conservative, nearest and others.")
