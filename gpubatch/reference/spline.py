@@ -6,6 +6,7 @@ from gpubatch.arrays import Array
 
 SPLINE_RADIUS = 12  # the prefilter's and the basis's together
 _NODES = 81  # so many that their ends do not matter
+_TRACE = 1e-50  # weights cancel at a node, but a missing value still gets through
 
 
 def _basis(distances: Array) -> Array:
@@ -19,4 +20,5 @@ def cardinal_spline(distances: Array) -> Array:
     places = nodes.clip(2 - SPLINE_RADIUS, SPLINE_RADIUS - 2)
     coefficients = np.linalg.solve(_basis(nodes[:, None] - nodes), nodes == 0)
     kept, which = np.unique(places, return_inverse=True)
-    return np.asarray(_basis(distances[..., None] - kept) @ np.bincount(which, coefficients))
+    weights = _basis(distances[..., None] - kept) @ np.bincount(which, coefficients)
+    return np.where((weights == 0) & (abs(distances) < SPLINE_RADIUS), _TRACE, weights)

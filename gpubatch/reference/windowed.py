@@ -23,7 +23,8 @@ def windowed_taps(
     """If the grid has more nodes than `cycle`, it goes round a circle, and has no ends."""
     cell = np.minimum(np.searchsorted(grid, x, side="right") - 1, len(grid) - 2)
     t, last = (x - grid[cell]) / (grid[cell + 1] - grid[cell]), len(grid) - 1
-    shifts = range(1 - RADII[method], RADII[method] + 1)
+    # The far ones first, so that their small terms add little rounding to a sum.
+    shifts = sorted(range(1 - RADII[method], RADII[method] + 1), key=abs, reverse=True)
     distances = np.array([t - k for k in shifts])
     weights = cardinal_spline(distances) if method == "spline" else windowed_sinc(method, distances)
     if cycle < len(grid):

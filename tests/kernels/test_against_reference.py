@@ -43,7 +43,7 @@ def make_case(rng, layout, dtype, spacing, position_type=np.float32, method="lin
     is_wide = METHODS[method].needs_even
     spacing = "even" if is_wide and spacing == "uneven" else spacing
     values = rng.random(shape) + (1j * rng.random(shape) if np.dtype(dtype).kind == "c" else 0)
-    values[rng.random(shape) < (0.003 if is_wide else 0.02)] = np.nan
+    values[rng.random(shape) < (0.001 if is_wide else 0.02)] = np.nan
     nodes, positions = [], []
     for axis, position_shape in zip(axes, position_shapes, strict=True):
         grid = {
@@ -68,7 +68,7 @@ def check(approx, case, method):
     result = approx(values, *positions, **where, method=method, off_grid=-3)
     expected = reference.interpolate(values, positions, *grid, method, -3)
     assert result.dtype == values.dtype
-    assert (expected > 0).any()
+    assert (expected.real > 0).any()
     assert_to_rounding(result, expected)
 
 

@@ -109,7 +109,10 @@ def test_packed_values_in_and_out(backend, rng, path, method):
 
     written, counted, moved = evaluate(backend, [*packed, levels], AXES[path], "int16", **keys)
     assert counted == missing
-    assert 2 * moved["kernel"] == floats["kernel"]
+    if METHODS[method].prefiltered:  # its coefficients are floats either way
+        assert moved["kernel"] < floats["kernel"]
+    else:
+        assert 2 * moved["kernel"] == floats["kernel"]
     for ours, theirs, (_, _, scale, offset, *_) in zip(written, expected, encodings, strict=True):
         assert_same_bits(
             ours, np.nan_to_num(np.rint((theirs - offset) / scale), nan=-32767).astype("i2")
