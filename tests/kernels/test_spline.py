@@ -80,6 +80,21 @@ def test_a_turned_volume_on_every_device(approx):
     assert_same_bits(approx.take(found), gpubatch.affine(values, TURN, method="spline"))
 
 
+@pytest.mark.gpu
+def test_cupy_arrays_stay_on_the_device(cupy, monkeypatch):
+    values, at = VOLUME[:2], np.ix_(np.linspace(-1, 41, 9), np.linspace(-9, 70, 11))
+    rules = {"method": "spline", "period": (None, 52)}
+    held, out = cupy.asarray(values), cupy.empty((2, 9, 11), np.float32)
+    with monkeypatch.context() as patch:
+        patch.setattr("gpubatch.backends.cuda.CudaBackend.to_host", None)
+        assert gpubatch.approx2(held, *map(cupy.asarray, at), **rules, out=out) is out
+        lazy = gpubatch.approx2(da.from_array(held, 20, asarray=False), *at, **rules).compute()
+        turned = gpubatch.affine(cupy.asarray(VOLUME), TURN, method="spline")
+    for found in (out, lazy):
+        assert_same_bits(found.get(), gpubatch.approx2(values, *at, **rules))
+    assert_same_bits(turned.get(), gpubatch.affine(VOLUME, TURN, method="spline"))
+
+
 def test_any_chunks_and_any_limit_give_the_same_bits(monkeypatch):
     expected = gpubatch.affine(VOLUME, TURN, method="spline")
     at = np.random.default_rng(1).uniform(-1, 30, (3, 40))
