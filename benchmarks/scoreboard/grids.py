@@ -1,6 +1,5 @@
 """Regridding as whole processes, weights included, against CDO and GDAL."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +12,7 @@ import zarr
 from gpubatch.arrays import Array
 
 from . import grid_inputs
-from .processes import job_process, last_member, process, race_processes, row_of
+from .processes import cdo, global_grid, job_process, last_member, process, race_processes, row_of
 from .settings import Settings
 from .stores import kept, scratch
 from .tables import Row
@@ -67,25 +66,8 @@ def _with_cdo(
     ours = job_process(
         source, folder / "out.zarr", grid={"to": {"resolution": step}}, method=method
     )
-    sizes = {
-        "gridtype": "lonlat",
-        "xsize": round(360 / step),
-        "ysize": round(180 / step),
-        "xinc": step,
-        "yinc": step,
-    }
-    sizes |= {"xfirst": step / 2, "yfirst": step / 2 - 90}
-    (grid := folder / "grid.txt").write_text("".join(f"{k} = {x}\n" for k, x in sizes.items()))
     operator = "remapbil" if method == "linear" else "remapcon"
-    theirs = process(
-        "cdo",
-        "-s",
-        "-P",
-        len(os.sched_getaffinity(0)),
-        f"{operator},{grid}",
-        source,
-        folder / "out.nc",
-    )
+    theirs = cdo(f"{operator},{global_grid(step, folder)}", source, folder / "out.nc")
     ours()  # untimed: it compiles
     result = last_member(folder / "out.zarr")
     best = race_processes({"ours": ours, "theirs": theirs}, settings, folder)

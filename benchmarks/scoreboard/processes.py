@@ -1,5 +1,6 @@
 """Races between whole processes, which write `out*` in one folder."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -41,8 +42,8 @@ def race_processes(
     def clear() -> None:
         for path in folder.glob("out*.zarr"):
             remove(path)
-
-        (folder / "out.nc").unlink(missing_ok=True)
+        for path in folder.glob("out*.nc"):
+            path.unlink()
 
     return race({name: once(side, clear) for name, side in sides.items()}, settings.rounds)
 
@@ -63,3 +64,15 @@ def row_of(
         "Target": f"{wanted:.3g}x, {met_or_missed(times[1] >= wanted * times[0])}",
     }
     return Row(title, cells | {"Results": verdict([] if agrees else [peer])}, agrees)
+
+
+def cdo(*words: Any) -> Callable[[], Any]:
+    return process("cdo", "-s", "-P", len(os.sched_getaffinity(0)), *words)
+
+
+def global_grid(step: float, folder: Path) -> Path:
+    """CDO's description of what `resolution` gives."""
+    sizes = {"gridtype": "lonlat", "xsize": round(360 / step), "ysize": round(180 / step)}
+    sizes |= {"xinc": step, "yinc": step, "xfirst": step / 2, "yfirst": step / 2 - 90}
+    (grid := folder / "grid.txt").write_text("".join(f"{k} = {x}\n" for k, x in sizes.items()))
+    return grid
