@@ -143,6 +143,14 @@ def test_grids_are_mapped_and_totalled(compared, source, target, method):
 
 
 @slow
+def test_a_netcdf_output_is_read_back(compared, tmp_path):
+    keys = {"grid": {"to": {"healpix": 5}}, "output": {"path": str(tmp_path / "out.nc")}}
+    view = compared(globe(), method="conservative", **keys)["v"].view
+    assert_shows(view, smooth, 0.07)
+    assert_keeps_total(view)
+
+
+@slow
 def test_a_projected_target_is_drawn_on_its_own_map(compared):
     from pyproj import Transformer
 
