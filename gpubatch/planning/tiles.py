@@ -28,12 +28,11 @@ def choose_tile(block: Shape, reads: Sequence[Region], itemsize: int) -> Shape:
     """The tile of a block with which reads like these cost least. Each takes whole tiles."""
     sizes = np.array([shape_of(x) for x in reads], float)
     # Reads that begin where tiles do would waste less, but a sample cannot promise that.
-    spans = np.minimum(sizes, block)
+    extent = np.max([block, *([x.stop for x in read] for read in reads)], axis=0)
 
     def cost(tile: Shape) -> float:
-        crossed = np.minimum((spans + tile - 1) / tile, np.ceil(np.divide(block, tile)))
-        count = (crossed * sizes / spans).prod(axis=1).sum()
-        return float(count * (itemsize * math.prod(tile) + READ_COST_BYTES))
+        crossed = np.minimum((sizes + tile - 1) / tile, np.ceil(extent / tile))
+        return float(crossed.prod(axis=1).sum() * (itemsize * math.prod(tile) + READ_COST_BYTES))
 
     tile = block
     while halves := [(*tile[:k], -(-n // 2), *tile[k + 1 :]) for k, n in enumerate(tile) if n > 1]:

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpubatch.planning import blocks
+from gpubatch.planning import blocks, tiles
 from gpubatch.planning.workload import Extra, Limits, Workload
 
 FIELD = 721 * 1440 * 4
@@ -98,3 +98,8 @@ def test_tiny_stored_chunks_are_grouped():
 def test_a_small_output_does_not_need_the_whole_input_at_once():
     stations = fields((175320, 10), 1, scaling=())
     assert stations.window_bytes(blocks.choose_chunks(stations, {})) <= blocks.MAX_CHUNK_INPUT_BYTES
+
+
+def test_reads_that_cross_blocks_get_small_tiles():
+    reads = [(slice(at, at + 180),) * 3 for at in (100, 390, 700)]
+    assert max(tiles.choose_tile((256,) * 3, reads, 2)) <= 64
