@@ -11,8 +11,12 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import gpubatch
+from gpubatch.cluster.session import expected_resources
 from gpubatch.config.loading import load_job
 from gpubatch.errors import GpubatchError, JobRefusedError
+from gpubatch.execution import dry_run
+from gpubatch.execution.read_limit import ReadLimiter
+from gpubatch.jobs.planning import describe_plan
 from gpubatch.jobs.verify import verify_job
 from tests.helpers import assert_same_bits, job_for, load, save
 from tests.io.test_ome_zarr import placed, write_image
@@ -214,3 +218,22 @@ def test_a_map_keeps_its_mapping_only_while_it_is_true():
     with pytest.warns(UserWarning, match="old grid's mapping"):
         turned = gpubatch.interp(data, transform={"axes": [*"yx"], "matrix": FLAT})
     assert "grid_mapping" not in turned.v.attrs
+
+
+@pytest.mark.parametrize("method", ["linear", "spline"])
+def test_a_large_turned_volume_is_read_about_four_times_at_most(tmp_path, monkeypatch, method):
+    """That is, from its staged copy. No chunk is stored, and none is read."""
+    group, found, limited = zarr.create_group(tmp_path / "in.zarr"), [], ReadLimiter.limited
+    group.create_array(
+        "v", shape=(1000,) * 3, chunks=(128,) * 3, dtype="u2", dimension_names=list("zyx")
+    )
+    matrix = np.c_[TURN, (np.eye(3) - TURN) @ np.full(3, 499.5)].tolist()
+    keys = {"method": method, "off_grid": 0, "output": {"dtype": "same"}}
+    keys["cluster"] = {"memory": "768MiB", "threads": 1}
+    job = transform_job(tmp_path, group.store.root, {"axes": list("zyx"), "matrix": matrix}, **keys)
+    monkeypatch.setattr(ReadLimiter, "limited", lambda *x: found.append(limited(*x)) or found[0])
+    describe_plan(loaded := load_job(job), expected_resources(loaded))
+    ((plan, _),) = found[0].plans
+    (slabs, scale), values = dry_run.sample_slabs(plan, 30), plan.field.values
+    read = dry_run.decoded_size(dry_run.watch_reads(plan, slabs)[values], values.edges)
+    assert scale * read < 4.5 * 1000**3

@@ -114,7 +114,7 @@ class Affine(StencilOperator):
         stack, count = len(target.encodings), len(target.pieces)
         missing, tile = np.zeros((stack, count, len(Missing())), int), self._tile_shape(region)
         for part, window in self._parts(region, inputs, limit / stack / self.dtype.itemsize):
-            held = _Held(self, inputs, part, self._touched(window, part, inputs.edges))
+            held = self._hold(inputs, part, window)
             for each in _cut(part, tile):
                 held.window = self._window_of(each, inputs)
                 shared = {k: x for k, y in enumerate(target.pieces) if (x := _overlap(y, each))}
@@ -163,6 +163,9 @@ class Affine(StencilOperator):
             given = self.layout, self.axes, self.method, self.encoding, Treatment()
             plain = self._probes[""] = StencilOperator(*given)
         return plain.probe(positions, nodes, off_grids)
+
+    def _hold(self, inputs: Inputs, part: Region, window: Window) -> "_Held":
+        return _Held(self, inputs, part, self._touched(window, part, inputs.edges))
 
     def _tile_shape(self, region: Region) -> Shape:
         """Members that share positions go together, and rows stay long."""
@@ -214,7 +217,7 @@ class Affine(StencilOperator):
             stops.append(last + table.stencil.taps)
         return dense_window(self.tables, starts, stops)
 
-    def _touched(self, window: Window, region: Region, edges: Edges) -> Window:
+    def _touched(self, window: Window, region: Region, edges: Edges, margin: int = 0) -> Window:
         """Without the stored chunks in the corners that a turned region leaves."""
         mapping, has_edge = self.mapping, any(axis.rules.edge for axis in self.axes)
         if not window.reads or mapping.displaced is not None or has_edge:
@@ -226,7 +229,7 @@ class Affine(StencilOperator):
             return window
         ends = [[(x.stored.start, x.stored.stop - 1) for x in each] for each in cut]
         boxes = np.array(list(itertools.product(*ends)))
-        reach = np.maximum(np.subtract(self.spec.blend.taps, 1), 0.5)
+        reach = np.maximum(np.subtract(self.spec.blend.taps, 1), 0.5) + margin
         lows, highs = boxes[..., 0] - reach, boxes[..., 1] + reach
         met = affine_map.meets(mapping.matrices_of(region), mapping.box(region), lows, highs)
         return only_touched(window, cut, [met.reshape([len(x) for x in cut])])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
@@ -41,6 +41,8 @@ class Coefficients(Forwarded):
         super().__init__(inputs)
         self._operator, self._axes, self._limit = operator, operator.geometry.axes, limit
         self.encodings = [operator.encoding] * len(inputs.encodings)
+        # It may leave out the values that only unwanted coefficients are made of.
+        self.read_values: Callable[[Region, Array], None] = inputs.read
 
     def sources(self, region: Region) -> Iterator[Region]:
         """The regions of the values that one is made of."""
@@ -60,7 +62,7 @@ class Coefficients(Forwarded):
         take, owner = self.context.values.take, self._operator.owner
         names = itertools.cycle((owner, "prefilter", k) for k in range(_BUFFERS))
         values = take(next(names), shape, self.inputs.encodings[0].stored)
-        window.fill(values, region, self._axes, self.inputs.read)
+        window.fill(values, region, self._axes, self.read_values)
         values, encodings = for_kernels(
             values, self.inputs, out.dtype, lambda: take(next(names), shape, out.dtype)
         )

@@ -117,6 +117,17 @@ def test_a_lazy_chunk_depends_only_on_the_chunks_in_reach():
     assert_allclose(lazy, [41.5, 47.5])
 
 
+def test_a_turned_chunk_leaves_out_the_corners_of_its_box(monkeypatch, rng):
+    values, matrix = rng.random((300, 300), np.float32), [[0.7, -0.7, 150], [0.7, 0.7, -60]]
+    monkeypatch.setattr("gpubatch.operators.affine._CUBE_POINTS", 128**2)
+    monkeypatch.setattr("gpubatch.planning.blocks.MIN_CHUNK_BYTES", 1)
+    lazy = gpubatch.affine(source := da.from_array(values, 7), matrix, method="spline")
+    needed = get_dependencies(dict(lazy.dask), (lazy.name, 1, 1))
+    needed = np.array([key[1:] for key in needed if key[0] == source.name])
+    assert len(needed) < 0.85 * (np.ptp(needed, axis=0) + 1).prod()
+    assert_same_bits(lazy.compute(), gpubatch.affine(values, matrix, method="spline"))
+
+
 def test_a_job_verifies_and_updates_what_is_in_reach(tmp_path):
     source = save(xr.Dataset({"v": (tuple("zyx"), VOLUME)}), tmp_path / "in.zarr", {"x": 4})
     transform = {"axes": list("zyx"), "matrix": np.c_[np.eye(3), [0.3] * 3].tolist()}
