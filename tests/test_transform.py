@@ -1,5 +1,7 @@
 """`transform` and `affine`, against SciPy."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -237,3 +239,28 @@ def test_a_large_turned_volume_is_read_about_four_times_at_most(tmp_path, monkey
     (slabs, scale), values = dry_run.sample_slabs(plan, 30), plan.field.values
     read = dry_run.decoded_size(dry_run.watch_reads(plan, slabs)[values], values.edges)
     assert scale * read < 4.5 * 1000**3
+
+
+@pytest.mark.parametrize("members", [1, 100])
+def test_long_rows_hold_few_positions(rng, members):
+    values = rng.random((members, 2_000_000 // members), np.float32)
+    matrices = np.tile([[0.9, 0.25]], (members, 1, 1))
+    gpubatch.affine(values, matrices)  # compiles
+    tracemalloc.start()
+    found, (_, peak) = gpubatch.affine(values, matrices), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * values.nbytes
+    assert_allclose(found[-1], by_scipy(values[-1], matrices[-1]), atol=1e-6)
+
+
+def test_chunks_follow_permuted_axes():
+    planes = da.zeros((64, 1024, 1024), chunks=(1, -1, -1), dtype="f4")
+    lazy = gpubatch.affine(planes, np.eye(3)[[1, 2, 0]], shape="fit")
+    assert lazy.chunksize == (1024, 1, 1024)
+
+
+def test_a_lone_axis_and_an_empty_batch():
+    assert gpubatch.affine(np.ones((3, 4)), [[0.5]], axes=0, shape=5).shape == (5, 4)
+    assert gpubatch.affine(np.ones((0, 3, 4)), np.ones((0, 2, 3)), shape="fit").shape == (0, 3, 4)
+    with pytest.raises(JobRefusedError, match="the matrix is singular"):
+        gpubatch.affine(np.ones((3, 4)), 1e-13 * np.eye(2))

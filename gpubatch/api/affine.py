@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -27,8 +27,8 @@ def affine(
     values: ArrayLike,
     matrix: ArrayLike,
     *,
-    axes: Sequence[int] | None = None,
-    shape: Sequence[int] | Literal["same", "fit"] | None = None,
+    axes: int | Sequence[int] | None = None,
+    shape: int | Sequence[int] | Literal["same", "fit"] | None = None,
     method: str = "linear",
     off_grid: OffGrid = math.nan,
     missing: Missing = "propagate",
@@ -45,10 +45,10 @@ def affine(
         Takes an output index to an input index, as in `scipy.ndimage.affine_transform`. For n axes
         it is n x n, n x (n+1) or (n+1) x (n+1). Dimensions before those are the values' first batch
         dimensions, and give each member its own.
-    axes : sequence of int, optional
+    axes : int or sequence of int, optional
         In the order of the matrix's rows. By default the last n. A square matrix is taken for
         (n+1) x (n+1) if it has more rows than there can be axes, or than `shape` has sizes.
-    shape : sequence of int or {"same", "fit"}, optional
+    shape : int, sequence of int or {"same", "fit"}, optional
         The output's sizes along `axes`. "fit" moves and sizes it to hold all of the input.
     method, off_grid, missing, dtype, out, device
         As in `approx1`, but for the methods between cells.
@@ -64,7 +64,7 @@ def affine(
             raise ValueError(f"the matrix has shape {matrices.shape}, but needs rows and columns")
         shape = "same" if shape is None else shape
         if not isinstance(shape, str):
-            shape = [*map(operator.index, shape)]
+            shape = [*map(operator.index, shape if isinstance(shape, Iterable) else [shape])]
         if min(shape, default=1) <= 0 if isinstance(shape, list) else shape not in ("same", "fit"):
             raise ValueError(f"shape must be positive sizes, 'same' or 'fit', not {shape!r}")
         if axes is None:
@@ -73,7 +73,7 @@ def affine(
             most = min(most, array.ndim - (matrices.ndim - 2))
             axes = range(-min(array.ndim, rows - (rows == columns > most)), 0)
         dims = numbered_dims(array.ndim)
-        named = [dims[k] for k in normalize_axis_tuple(tuple(axes), array.ndim, "axes")]
+        named = [dims[k] for k in normalize_axis_tuple(axes, array.ndim, "axes")]
         if not 1 <= len(named) <= MAX_AXES:
             raise ValueError(f"give one, two or three axes, not {len(named)}")
         given = Variable(LONE_ARRAY, dims, as_source(array))

@@ -83,7 +83,7 @@ class Transform:
         matrices = affine_map.as_matrices(given, len(named))[..., order, :][..., [*order, -1]]
         shape, moved = sizes, matrices
         if settings.shape == "fit":
-            moved, shape = affine_map.fitted(matrices, sizes)
+            moved, shape = affine_map.fitted(matrices, sizes) if matrices.size else (moved, shape)
         elif settings.shape != "same":
             if len(settings.shape) != len(named):
                 raise ValueError(f"shape has {len(settings.shape)} sizes for {len(named)} axes")

@@ -85,7 +85,7 @@ class Affine(StencilOperator):
         if not self._is_separable:  # a cube has the tightest window for its size
             sides = np.full(len(axes), 2 ** int(math.log2(_CUBE_POINTS) / len(axes)))
         else:
-            sides = np.ceil([chunks[k] for k in axes] / linear.max(0))
+            sides = np.ceil(np.take(chunks, axes)[linear.argmax(0)] / linear.max(0))
         sides = np.clip(sides, 1, [max(1, self.shape[k]) for k in axes])
         window = np.minimum(linear @ sides + self.spec.blend.taps, sizes).prod()
         count = math.prod(self.shape[k] / side for k, side in zip(axes, sides, strict=True))
@@ -170,16 +170,18 @@ class Affine(StencilOperator):
     def _tile_shape(self, region: Region) -> Shape:
         """Members that share positions go together, and rows stay long."""
         shape, (fewest, most) = shape_of(region), _TILE_POINTS
-        if self.mapping.displaced is None and shape[self.mapping.axes[-1]] >= _SHORTEST_ROW:
+        points = math.prod(shape[k] for k in self._varying)
+        *outer, row = (shape[k] for k in self.mapping.axes)
+        are_steps_few = points <= math.prod(outer) * max(most, points // _SHORTEST_ROW)
+        if self.mapping.displaced is None and row >= _SHORTEST_ROW and are_steps_few:
             return shape
-        points = math.prod(shape[k] for k in self._varying) // _TILES_PER_SLAB
-        points = min(max(points, fewest), most)
+        points = min(max(points // _TILES_PER_SLAB, fewest), most)
 
         def fits(tile: Shape) -> bool:
             return math.prod(tile[k] for k in self._varying) <= points
 
-        outer = [k for k in self._varying if k not in self.mapping.axes]
-        shape = shrink(shape, (1,) * len(shape), outer, fits)
+        members = [k for k in self._varying if k not in self.mapping.axes]
+        shape = shrink(shape, (1,) * len(shape), members, fits)
         while not fits(shape):
             longest = max(self._varying, key=shape.__getitem__)
             shape = tuple(-(-n // 2) if k == longest else n for k, n in enumerate(shape))

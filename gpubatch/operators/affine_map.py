@@ -33,11 +33,11 @@ def as_matrices(given: Any, count: int) -> Array:
     if not np.allclose(last, np.eye(count + 1)[-1, : last.shape[-1]], rtol=0, atol=_NEARLY_WHOLE):
         raise ValueError("the matrix's last row must be zeros and a 1; a projection is not affine")
     matrices = np.zeros((*found.shape[:-2], count, count + 1))
-    matrices[..., : found.shape[-1]] = found[..., :count, :]
+    matrices[..., : found.shape[-1]] = _snapped(found[..., :count, :].astype(float))
     if (singular := np.linalg.matrix_rank(matrices[..., :-1]) < count).any():
         which = f" of member {np.argwhere(singular)[0].tolist()}" if singular.ndim else ""
         raise ValueError(f"the matrix{which} is singular: it takes the output onto a flat slice")
-    return _snapped(matrices)
+    return matrices
 
 
 def _snapped(matrices: Array) -> Array:
