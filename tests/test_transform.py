@@ -1,5 +1,7 @@
 """`transform` and `affine`, against SciPy."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,8 +13,12 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import gpubatch
+from gpubatch.cluster.session import expected_resources
 from gpubatch.config.loading import load_job
 from gpubatch.errors import GpubatchError, JobRefusedError
+from gpubatch.execution import dry_run
+from gpubatch.execution.read_limit import ReadLimiter
+from gpubatch.jobs.planning import describe_plan
 from gpubatch.jobs.verify import verify_job
 from tests.helpers import assert_same_bits, job_for, load, save
 from tests.io.test_ome_zarr import placed, write_image
@@ -214,3 +220,47 @@ def test_a_map_keeps_its_mapping_only_while_it_is_true():
     with pytest.warns(UserWarning, match="old grid's mapping"):
         turned = gpubatch.interp(data, transform={"axes": [*"yx"], "matrix": FLAT})
     assert "grid_mapping" not in turned.v.attrs
+
+
+@pytest.mark.parametrize("method", ["linear", "spline"])
+def test_a_large_turned_volume_is_read_about_four_times_at_most(tmp_path, monkeypatch, method):
+    """That is, from its staged copy. No chunk is stored, and none is read."""
+    group, found, limited = zarr.create_group(tmp_path / "in.zarr"), [], ReadLimiter.limited
+    group.create_array(
+        "v", shape=(1000,) * 3, chunks=(128,) * 3, dtype="u2", dimension_names=list("zyx")
+    )
+    matrix = np.c_[TURN, (np.eye(3) - TURN) @ np.full(3, 499.5)].tolist()
+    keys = {"method": method, "off_grid": 0, "output": {"dtype": "same"}}
+    keys["cluster"] = {"memory": "768MiB", "threads": 1}
+    job = transform_job(tmp_path, group.store.root, {"axes": list("zyx"), "matrix": matrix}, **keys)
+    monkeypatch.setattr(ReadLimiter, "limited", lambda *x: found.append(limited(*x)) or found[0])
+    describe_plan(loaded := load_job(job), expected_resources(loaded))
+    ((plan, _),) = found[0].plans
+    (slabs, scale), values = dry_run.sample_slabs(plan, 30), plan.field.values
+    read = dry_run.decoded_size(dry_run.watch_reads(plan, slabs)[values], values.edges)
+    assert scale * read < 4.5 * 1000**3
+
+
+@pytest.mark.parametrize("members", [1, 100])
+def test_long_rows_hold_few_positions(rng, members):
+    values = rng.random((members, 2_000_000 // members), np.float32)
+    matrices = np.tile([[0.9, 0.25]], (members, 1, 1))
+    gpubatch.affine(values, matrices)  # compiles
+    tracemalloc.start()
+    found, (_, peak) = gpubatch.affine(values, matrices), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * values.nbytes
+    assert_allclose(found[-1], by_scipy(values[-1], matrices[-1]), atol=1e-6)
+
+
+def test_chunks_follow_permuted_axes():
+    planes = da.zeros((64, 1024, 1024), chunks=(1, -1, -1), dtype="f4")
+    lazy = gpubatch.affine(planes, np.eye(3)[[1, 2, 0]], shape="fit")
+    assert lazy.chunksize == (1024, 1, 1024)
+
+
+def test_a_lone_axis_and_an_empty_batch():
+    assert gpubatch.affine(np.ones((3, 4)), [[0.5]], axes=0, shape=5).shape == (5, 4)
+    assert gpubatch.affine(np.ones((0, 3, 4)), np.ones((0, 2, 3)), shape="fit").shape == (0, 3, 4)
+    with pytest.raises(JobRefusedError, match="the matrix is singular"):
+        gpubatch.affine(np.ones((3, 4)), 1e-13 * np.eye(2))

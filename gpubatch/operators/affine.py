@@ -85,7 +85,7 @@ class Affine(StencilOperator):
         if not self._is_separable:  # a cube has the tightest window for its size
             sides = np.full(len(axes), 2 ** int(math.log2(_CUBE_POINTS) / len(axes)))
         else:
-            sides = np.ceil([chunks[k] for k in axes] / linear.max(0))
+            sides = np.ceil(np.take(chunks, axes)[linear.argmax(0)] / linear.max(0))
         sides = np.clip(sides, 1, [max(1, self.shape[k]) for k in axes])
         window = np.minimum(linear @ sides + self.spec.blend.taps, sizes).prod()
         count = math.prod(self.shape[k] / side for k, side in zip(axes, sides, strict=True))
@@ -114,7 +114,7 @@ class Affine(StencilOperator):
         stack, count = len(target.encodings), len(target.pieces)
         missing, tile = np.zeros((stack, count, len(Missing())), int), self._tile_shape(region)
         for part, window in self._parts(region, inputs, limit / stack / self.dtype.itemsize):
-            held = _Held(self, inputs, part, self._touched(window, part, inputs.edges))
+            held = self._hold(inputs, part, window)
             for each in _cut(part, tile):
                 held.window = self._window_of(each, inputs)
                 shared = {k: x for k, y in enumerate(target.pieces) if (x := _overlap(y, each))}
@@ -164,19 +164,24 @@ class Affine(StencilOperator):
             plain = self._probes[""] = StencilOperator(*given)
         return plain.probe(positions, nodes, off_grids)
 
+    def _hold(self, inputs: Inputs, part: Region, window: Window) -> "_Held":
+        return _Held(self, inputs, part, self._touched(window, part, inputs.edges))
+
     def _tile_shape(self, region: Region) -> Shape:
         """Members that share positions go together, and rows stay long."""
         shape, (fewest, most) = shape_of(region), _TILE_POINTS
-        if self.mapping.displaced is None and shape[self.mapping.axes[-1]] >= _SHORTEST_ROW:
+        points = math.prod(shape[k] for k in self._varying)
+        *outer, row = (shape[k] for k in self.mapping.axes)
+        are_steps_few = points <= math.prod(outer) * max(most, points // _SHORTEST_ROW)
+        if self.mapping.displaced is None and row >= _SHORTEST_ROW and are_steps_few:
             return shape
-        points = math.prod(shape[k] for k in self._varying) // _TILES_PER_SLAB
-        points = min(max(points, fewest), most)
+        points = min(max(points // _TILES_PER_SLAB, fewest), most)
 
         def fits(tile: Shape) -> bool:
             return math.prod(tile[k] for k in self._varying) <= points
 
-        outer = [k for k in self._varying if k not in self.mapping.axes]
-        shape = shrink(shape, (1,) * len(shape), outer, fits)
+        members = [k for k in self._varying if k not in self.mapping.axes]
+        shape = shrink(shape, (1,) * len(shape), members, fits)
         while not fits(shape):
             longest = max(self._varying, key=shape.__getitem__)
             shape = tuple(-(-n // 2) if k == longest else n for k, n in enumerate(shape))
@@ -214,7 +219,7 @@ class Affine(StencilOperator):
             stops.append(last + table.stencil.taps)
         return dense_window(self.tables, starts, stops)
 
-    def _touched(self, window: Window, region: Region, edges: Edges) -> Window:
+    def _touched(self, window: Window, region: Region, edges: Edges, margin: int = 0) -> Window:
         """Without the stored chunks in the corners that a turned region leaves."""
         mapping, has_edge = self.mapping, any(axis.rules.edge for axis in self.axes)
         if not window.reads or mapping.displaced is not None or has_edge:
@@ -226,7 +231,7 @@ class Affine(StencilOperator):
             return window
         ends = [[(x.stored.start, x.stored.stop - 1) for x in each] for each in cut]
         boxes = np.array(list(itertools.product(*ends)))
-        reach = np.maximum(np.subtract(self.spec.blend.taps, 1), 0.5)
+        reach = np.maximum(np.subtract(self.spec.blend.taps, 1), 0.5) + margin
         lows, highs = boxes[..., 0] - reach, boxes[..., 1] + reach
         met = affine_map.meets(mapping.matrices_of(region), mapping.box(region), lows, highs)
         return only_touched(window, cut, [met.reshape([len(x) for x in cut])])
