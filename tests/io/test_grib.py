@@ -21,6 +21,8 @@ from tests.helpers import assert_same_bits, job_for, load
 eccodes = pytest.importorskip("eccodes")
 
 SHAPE, STEREO = (31, 16), Path(iris_sample_data.path, "polar_stereo.grib2")
+MERCATOR = {"gridDefinitionTemplateNumber": 10, "LaD": 0, "orientationOfTheGrid": 0}
+MERCATOR |= {"Di": 5_000_000, "Dj": 5_000_000, "jScansPositively": 1}
 
 
 def message(start=0, sample="regular_ll_pl_grib2", values=None, **keys):
@@ -93,6 +95,31 @@ def test_variables_on_other_levels_are_all_kept(tmp_path):
     assert corners(variables["t_surface"]) == 7
 
 
+def test_pressures_keep_their_fractions_of_a_hectopascal(tmp_path):
+    scaled = [(-2, 850), (eccodes.CODES_MISSING_LONG, 50000), (0, 750), (1, 1500), (0, 100)]
+    fields = [
+        message(k, scaleFactorOfFirstFixedSurface=factor, scaledValueOfFirstFixedSurface=value)
+        for k, (factor, value) in enumerate(scaled)
+    ]
+    variables = opened(tmp_path / "in.grib", *fields).variables
+    assert variables["isobaricInhPa"].read().tolist() == [850, 500, 7.5, 1.5, 1]
+    assert corners(variables["t"]) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("edition", "keys", "key", "name"),
+    [
+        (1, {"table2Version": 99}, "indicatorOfParameter", "unknown_99"),
+        (2, {"parameterCategory": 200}, "parameterNumber", "unknown_0_200"),
+    ],
+)
+def test_unknown_parameters_are_kept_apart(tmp_path, edition, keys, key, name):
+    sample = f"regular_ll_pl_grib{edition}"
+    fields = [message(k, sample, day=k, **keys, **{key: 200 + k}) for k in (1, 2)]
+    variables = opened(tmp_path / "in.grib", *fields).variables
+    assert [corners(variables[f"{name}_{200 + k}"]) for k in (1, 2)] == [1, 2]
+
+
 def test_a_message_of_several_fields(tmp_path):
     first, second = (message(k, shortName=name) for k, name in enumerate("uv"))
     at = 16
@@ -129,6 +156,10 @@ def test_damage_names_the_file(tmp_path, spoil, edition):
         ([{}, {"start": 1}], "time, step, level and member of another"),
         ([{"sample": "sh_pl_grib2", "bitsPerValue": 16, "values": np.ones(4160)}], "spectral"),
         ([{"jPointsAreConsecutive": 1}], "by columns"),
+        ([{"sample": "polar_stereographic_pl_grib2", "jScansPositively": 0}], "southwards"),
+        ([MERCATOR | {"jScansPositively": 0}], "southwards"),
+        ([MERCATOR | {"iScansNegatively": 1}], "westwards"),
+        ([MERCATOR | {"alternativeRowScanning": 1}], "alternate directions"),
     ],
 )
 def test_what_would_be_misread_is_left_out_or_refused(tmp_path, fields, said):

@@ -16,9 +16,15 @@ from gpubatch.io.inputs.grib_messages import Fields, GribArray
 from gpubatch.io.location import Location
 
 # Fields that differ in any of these cannot be one array.
-_KINDS = dict.fromkeys(("paramId", "typeOfLevel", "stepType", "dataType", "gridType"))
+_KINDS = dict.fromkeys(("paramId", "codes", "typeOfLevel", "stepType", "dataType", "gridType"))
 _KINDS |= dict.fromkeys((*DATA_ATTRIBUTES_KEYS, *GLOBAL_ATTRIBUTES_KEYS, *HASH_KEYS))
+_CODES = {
+    1: ("table2Version", "indicatorOfParameter"),
+    2: ("discipline", "parameterCategory", "parameterNumber"),
+}
 _SCANNING = ("iScansNegatively", "jPointsAreConsecutive")  # cfgrib takes no notice of these
+# ecCodes places the rows of these northwards from the first point, whatever a message says.
+_ALWAYS_NORTHWARDS = ("lambert", "polar_stereographic", "mercator")
 # The other keys describe the grid or the packing, and would not be true of an output.
 _KEPT = tuple(f"GRIB_{x}" for x in ("paramId", "shortName", "typeOfLevel", "stepType", "dataType"))
 # Not every kind of grid has the key uvRelativeToGrid, which is this bit of these.
@@ -32,14 +38,32 @@ def open_grib(location: Location, group: list[str]) -> dict[str, Dataset]:
         raise ValueError("GRIB is read only from a disk, so download it first")
     if not (paths := location.files()):
         raise FileNotFoundError
-    keys = cfgrib.compute_index_keys()
-    index = cfgrib.FieldsetIndex.from_fieldset(Fields(paths), keys, cfgrib.COMPUTED_KEYS)
+    keys = [*cfgrib.compute_index_keys(), "codes"]
+    computed = cfgrib.COMPUTED_KEYS | {"codes": (_codes, None), "level:float": (_level, None)}
+    index = cfgrib.FieldsetIndex.from_fieldset(Fields(paths), keys, computed)
     return {location.path: descend(lambda _: _dataset(index), group)}
+
+
+def _codes(field: Any) -> str:
+    """What tells apart the parameters that ecCodes does not know, whose paramId is always 0."""
+    keys = _CODES[field["edition"]] if field["paramId"] == 0 else ()
+    return "_".join(str(field[f"{key}:int"]) for key in keys)
+
+
+def _level(field: Any) -> Any:
+    """ecCodes cuts a pressure down to whole hectopascals."""
+    level = field.context["level:float"]
+    if field["edition"] != 2 or field["typeOfLevel"] != "isobaricInhPa":
+        return level
+    digits = field["scaleFactorOfFirstFixedSurface"] + 2
+    exact = float(f"{field['scaledValueOfFirstFixedSurface']}e{-digits}")
+    return exact if abs(exact - level) < 1 else level  # as where the factor is missing
 
 
 def _dataset(index: Any) -> Dataset:
     """Unlike cfgrib's own, it keeps the variables whose levels or times differ from the first's."""
-    options = {"errors": "ignore", "read_keys": (*_SCANNING, _FLAGS)}
+    keys = (*_SCANNING, "jScansPositively", "alternativeRowScanning", _FLAGS)
+    options = {"errors": "ignore", "read_keys": keys}
     cubes = [(cfgrib.open_from_index(x, **options), x, tags) for x, tags in _kinds_in(index)]
     # cfgrib puts the coordinates first.
     names = [list(cube.variables)[-1] for cube, _, _ in cubes]
@@ -77,11 +101,15 @@ def _kinds_in(index: Any, tags: tuple[str, ...] = ()) -> Iterator[tuple[Any, tup
 
 
 def _why_unreadable(field: Any, index: Any) -> str | None:
-    attrs = field.attributes
-    if attrs["GRIB_gridType"].endswith("sh"):
+    attrs, has_rows = field.attributes, field.data.geo_ndim == 2
+    if (grid := attrs["GRIB_gridType"]).endswith("sh"):
         return "it is spectral, so transform it to a grid first"
-    if any(attrs.get(f"GRIB_{x}") for x in _SCANNING) and field.data.geo_ndim == 2:
+    if any(attrs.get(f"GRIB_{x}") for x in _SCANNING) and (has_rows or grid == "mercator"):
         return "its points are stored westwards or by columns"
+    if attrs.get("GRIB_alternativeRowScanning") and not has_rows:
+        return "its rows are stored in alternate directions"
+    if grid in _ALWAYS_NORTHWARDS and not attrs["GRIB_jScansPositively"]:
+        return "its projection's rows are stored southwards, and ecCodes would misplace them"
     used = {found[0] for found in field.data.field_id_index.values()}
     for path, _ in (x for _, found in index.iter_index() for x in found if x not in used):
         return f"{path} has a field with the time, step, level and member of another"
