@@ -133,6 +133,12 @@ def test_attributes_get_the_types_that_cf_asks_for(tmp_path):
     assert texts == ['{"a": [1]}', "true", ["a", "b"], "Zürich"]
 
 
+def test_a_scale_and_its_offset_have_one_type(tmp_path):
+    data = line([1, 2, 1], "i2", scale_factor=0.5)
+    with netCDF4.Dataset(written(tmp_path, data, {"x": {"to": [0, 2]}}, {"dtype": "same"})) as file:
+        assert file["v"].scale_factor.dtype == file["v"].add_offset.dtype == "f8"
+
+
 def test_no_value_is_masked_unless_a_fill_is_declared(tmp_path):
     path = written(tmp_path, line([255] * 3, "u1"), {"x": {"to": [0.5]}}, {"dtype": "uint8"})
     with netCDF4.Dataset(path) as file:

@@ -27,6 +27,7 @@ HEADER = "header"  # the key of all that a file holds beside its chunks
 _LEVEL: Final = 1  # the fastest, and CDO's default
 _TYPES = {"i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "S1"}
 _OF_OWN_TYPE = (*MISSING_ATTRIBUTES, *LIMIT_ATTRIBUTES, "actual_range", "flag_values", "flag_masks")
+_OF_ONE_TYPE = dict.fromkeys(("scale_factor", "add_offset"), np.dtype("f8"))  # as CF asks
 
 
 class NetcdfArray(OutputArray):
@@ -145,8 +146,9 @@ def _storable(variable: Variable) -> Variable:
 
 def _set_attributes(holder: Any, attrs: Mapping[str, Any], whose: str, dtype: DType | None) -> None:
     for key, value in attrs.items():
+        wanted = dtype if key in _OF_OWN_TYPE else _OF_ONE_TYPE.get(key)
         with _refusing(f"the attribute '{key}' of {whose}"):
-            holder.setncattr(key, _attribute(value, dtype if key in _OF_OWN_TYPE else None))
+            holder.setncattr(key, _attribute(value, wanted))
 
 
 def _attribute(value: Any, dtype: DType | None) -> Any:
