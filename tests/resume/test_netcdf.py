@@ -182,20 +182,25 @@ def edit_units(path):
         file["t"].units = "C"
 
 
+def only_open(path):
+    netCDF4.Dataset(path, "a").close()
+
+
 def cut_short(path):
     path.write_bytes(path.read_bytes()[:-30])
 
 
 @pytest.mark.parametrize(
-    "spoil", [edit_value, edit_units, cut_short, climate().to_netcdf, lambda x: x.write_text("")]
+    "spoil",
+    [edit_value, edit_units, only_open, cut_short, climate().to_netcdf, lambda x: x.write_text("")],
 )
 def test_a_file_that_is_not_as_gpubatch_left_it_is_never_replaced(local, spoil):
     local.job["output"]["compressor"] = "none"  # so that an edit changes no size
     local.run()
     spoil(local.path)
     before = local.path.read_bytes()
-    assert "edited or cut short" in local.verify()["problems"][0]
-    with pytest.raises(JobRefusedError, match="never replaced"):
+    assert "opened for writing, edited or cut short" in local.verify()["problems"][0]
+    with pytest.raises(JobRefusedError, match="never replaced, even with --overwrite"):
         local.run(overwrite=True)
     assert local.path.read_bytes() == before
 

@@ -88,8 +88,8 @@ def is_half_written(key: str) -> bool:
 
 def never_replaced(location: Location, why: str) -> JobRefusedError:
     return JobRefusedError(
-        f"output.path: {location} exists and {why}, so it is never replaced. "
-        "Choose another path, or remove it yourself."
+        f"output.path: {location} exists and {why}, so it is never replaced, "
+        "even with --overwrite. Choose another path, or remove it yourself."
     )
 
 

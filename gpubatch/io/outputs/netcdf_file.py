@@ -21,7 +21,7 @@ from gpubatch.io.outputs.destination import never_replaced
 from gpubatch.io.outputs.netcdf_output import HEADER, NetcdfGroup
 from gpubatch.io.outputs.record import Entry, Record, check_format, entries_from
 
-NO_RECORD = "was not made by gpubatch, or has been edited or cut short since"
+NO_RECORD = "was not made by gpubatch, or has since been opened for writing, edited or cut short"
 
 _MARK = b"gpubatch"
 _END = struct.Struct("<QI8s")  # the record's size and checksum, and the mark
