@@ -127,7 +127,8 @@ def test_dtype_rounds_and_never_hides_a_gap():
 
 
 def test_dtype_holds_only_an_overshoot_at_the_limit():
-    ramp = np.array([100, 250], "u1")
+    ramp, step = np.array([100, 250], "u1"), np.array([0, 0, 0, 900, 900, 900], ">u2")
+    assert gpubatch.affine(step, [[0.5, 0]], method="cubic", dtype="u2").min() == 0
     with pytest.raises(GpubatchError, match="stored as -1"):
         gpubatch.affine(ramp, [[1, 0.5]], off_grid=-1, dtype="u1")
     with pytest.raises(GpubatchError, match="stored as 400"):

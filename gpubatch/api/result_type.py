@@ -25,7 +25,8 @@ def encoding_for(
         return Encoding(dtype)
     if dtype.kind not in ("c" if computed.kind == "c" else "iufc"):
         raise TypeError(f"dtype cannot be {dtype} where the result is {computed}")
-    clips = getattr(values, "dtype", None) == dtype and not _grows(dtype, method, off_grids)
+    is_own = getattr(values, "dtype", None) in (dtype, dtype.newbyteorder())
+    clips = is_own and not _grows(dtype, method, off_grids)
     return Encoding(dtype, clip=(np.iinfo(dtype).min, np.iinfo(dtype).max) if clips else None)
 
 

@@ -45,7 +45,8 @@ _LIST, _NAME, _STORED, _MAPPING, _EVERY, _FORMULA, _FACTOR = TAGS
 ROLES = ("plain", "latitude", "longitude", "angle", "label", "amount")
 MAX_GRID_POINTS = 10**13
 _OTHER_FORMATS = (
-    *(".tif", ".tiff", ".grib", ".grib2", ".grb", ".grb2"),
+    *(".tif", ".tiff", ".btf", ".tf8", ".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"),
+    *(".nc3", ".nc4", ".cdf", ".netcdf"),
     *(".h5", ".hdf5", ".csv", ".npy", ".png"),
 )
 _DTYPES = [
