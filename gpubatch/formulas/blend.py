@@ -2,6 +2,8 @@
 
 Every loop on every device blends through `sample`, first axis first and with no fused
 multiply-add, so the choice of loop never changes a bit of the result.
+
+They choose with `where`. Under an `if`, a tap is loaded conditionally, which AVX2 cannot vectorise.
 """
 
 from gpubatch.formulas import slots
@@ -103,23 +105,25 @@ def _build_axes(jit: Compiler, sample: Formula, blend: Blend) -> Formula:
 
 
 def _build_two_taps(jit: Compiler, inner: Formula, axis: int, Word: Cast) -> Formula:
+    where = jit.where
+
     def two_taps(values: Numbers, at: Number, steps: Numbers, weights: Numbers) -> Number:
         t = weights[axis][0]
         a = inner(values, at, steps, weights)
         b = inner(values, at + steps[axis], steps, weights)
         # Unlike a + t * (b - a), this keeps an infinity; the test of a == b keeps a constant.
         between = (Word(1) - t) * a + t * b
-        between = a if (t == Word(0)) | (a == b) else between
-        return b if t == Word(1) else between
+        return where(t == Word(1), b, where((t == Word(0)) | (a == b), a, between))
 
     return jit(two_taps)
 
 
 def _build_weighted_sum(jit: Compiler, inner: Formula, axis: int, taps: int, Word: Cast) -> Formula:
     nothing = Word(-0.0)  # the one number whose addition changes no other, not even -0.0
+    where = jit.where
 
     def weigh(weight: Number, value: Number) -> Number:
-        return nothing if weight == Word(0) else weight * value
+        return where(weight == Word(0), nothing, weight * value)
 
     terms = (
         f"weigh(weights[{axis}][{k}], inner(values, at + {k} * steps[{axis}], steps, weights))"

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import llvmlite.binding
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
@@ -27,6 +28,8 @@ from gpubatch.formulas.dialect import Formula
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _lock = threading.Lock()
+# Each gathered tap adds a check that its address does not wrap. LLVM would give up at 16.
+llvmlite.binding.set_option("", "--vectorize-scev-check-threshold=512")
 
 # Each stage's copy of `_entry` has its own values for these.
 _stage: Any = None

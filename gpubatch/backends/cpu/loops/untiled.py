@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpubatch.backends.cpu.loops.memory import CALL
-from gpubatch.backends.cpu.loops.pointers import view
+from gpubatch.backends.cpu.loops.pointers import select, view
 from gpubatch.formulas import slots
 from gpubatch.formulas.columns import build_column
 from gpubatch.formulas.dialect import Cast, Compiler, Formula
@@ -73,12 +73,15 @@ def build_nan_counter(jit: Compiler, Bits: Cast, parts: int) -> Formula:
                 here = np.int32(here + is_nan)
                 coded = np.int32(coded | ((word >= one) & (word <= three)))
             missing += int(here)
+            # Narrow sums fill the vectors.
+            first = second = third = np.int32(0)
             for value in range(size if coded else 0):
                 word = words[value * parts]
-                ones += word == one
-                twos += word == two
-                threes += word == three
-                words[value * parts] = nan if (word >= one) & (word <= three) else word
+                first = np.int32(first + (word == one))
+                second = np.int32(second + (word == two))
+                third = np.int32(third + (word == three))
+                words[value * parts] = select((word >= one) & (word <= three), nan, word)
+            ones, twos, threes = ones + first, twos + second, threes + third
         found[0], found[1], found[2], found[3] = missing, ones, twos, threes
 
     return count_nans
