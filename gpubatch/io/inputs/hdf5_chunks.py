@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import deflate
 import numpy as np
-from numcodecs import Shuffle
 
 from gpubatch.arrays import Array, DType, Edges, Region, Shape
 from gpubatch.arrays.regions import cell, shape_of, within
 from gpubatch.arrays.source import Scratch
+from gpubatch.io.shuffle import unshuffle
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters
 _INDEX_BYTES = 2**14  # asked for at a time: the list of chunks lies in small pieces among them
@@ -88,7 +88,7 @@ class Hdf5Chunks(NamedTuple):
         if stored.size != flat.size:
             raise ValueError("a chunk is corrupt")
         if _SHUFFLE in self.filters and self.dtype.itemsize > 1:
-            Shuffle(self.dtype.itemsize).decode(stored, flat)
+            unshuffle(stored, self.dtype.itemsize, flat)
         elif stored is not flat:
             flat[...] = stored
         if not is_direct:

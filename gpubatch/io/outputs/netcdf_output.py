@@ -10,7 +10,6 @@ from typing import Any, Final
 
 import deflate
 import numpy as np
-from numcodecs import Shuffle
 
 from gpubatch.arrays import Array, DType, Shape
 from gpubatch.arrays.regions import whole
@@ -21,6 +20,7 @@ from gpubatch.cf.packing import LIMIT_ATTRIBUTES, MISSING_ATTRIBUTES
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import JobRefusedError
 from gpubatch.io.outputs.group import Header, OutputArray, OutputGroup
+from gpubatch.io.shuffle import shuffled
 
 HEADER = "header"  # the key of all that a file holds beside its chunks
 
@@ -39,7 +39,7 @@ class NetcdfArray(OutputArray):
         flat = self._flat(values, self.attrs.get("_FillValue"))
         if not self.is_deflated:
             return flat.tobytes()
-        return bytes(deflate.zlib_compress(Shuffle(self.dtype.itemsize).encode(flat), _LEVEL))
+        return bytes(deflate.zlib_compress(shuffled(flat), _LEVEL))
 
     def _key(self, index: Shape) -> str:
         return "/".join(["c", *map(str, index)])
