@@ -100,6 +100,18 @@ def test_a_truncated_chunk_is_an_error(tmp_path, rng, compressor, kept):
         opened(tmp_path)[(slice(0, 4000),)]
 
 
+@pytest.mark.parametrize("size", [20_000, 600_000])  # with and without a window in the header
+def test_a_large_zstd_chunk_must_have_its_own_size(tmp_path, rng, size):
+    noise = rng.integers(0, 2**20, size, np.uint32)
+    zarr.create_array(tmp_path, data=noise, chunks=(size,), compressors=ZstdCodec())
+    assert opened(tmp_path)[(slice(0, size),)].tobytes() == noise.tobytes()
+    whole, encode = (tmp_path / "c/0").read_bytes(), numcodecs.Zstd().encode
+    for content in (whole[:-9], encode(noise[1:]), encode(np.r_[noise, noise[:1]]), whole * 2):
+        (tmp_path / "c/0").write_bytes(content)
+        with pytest.raises(StoreError, match="c/0: "):
+            opened(tmp_path)[(slice(0, size),)]
+
+
 def test_a_pickled_array_is_not_read(tmp_path):
     zarr.create_array(tmp_path, shape=3, dtype="f4", zarr_format=2, compressors={"id": "pickle"})
     with pytest.raises(JobRefusedError, match="pickle"):

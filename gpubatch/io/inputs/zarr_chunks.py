@@ -1,6 +1,7 @@
 """Reads a Zarr array, a stored object at a time, into memory that the caller owns."""
 
 import errno
+import math
 import struct
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from gpubatch.io.objects import Files, Objects
 
 _V3_COMPRESSORS = {"blosc": numcodecs.Blosc, "zstd": numcodecs.Zstd, "gzip": numcodecs.GZip}
 _BLOSC_HEADER = struct.Struct("<4xI4xI")  # the sizes, decoded and stored
+_ZSTD_MAGIC, _ZSTD_HEADER_BYTES = b"\x28\xb5\x2f\xfd", 10
 
 
 class _Plain(NamedTuple):
@@ -102,10 +104,10 @@ class ChunkedArray(Source):
             return
 
         shape, out = tuple(self._unit[dim] for dim in order), out.transpose(order)
-        if isinstance(compressor, numcodecs.Blosc):
+        if _fills_a_buffer(compressor, stored, math.prod(shape) * dtype.itemsize):
             is_direct = (out.shape, out.dtype) == (shape, dtype) and out.flags.c_contiguous
             chunk = out if is_direct else scratch("chunk", shape, dtype)
-            _decode_blosc(compressor, stored, chunk)
+            compressor.decode(stored, chunk.reshape(-1))
         else:
             decoded = compressor.decode(stored) if compressor else stored
             chunk = np.frombuffer(decoded, dtype).reshape(shape)
@@ -122,12 +124,26 @@ def _gone() -> OSError:
     return OSError(errno.ESTALE, "it was there when the job began, but has gone")
 
 
-def _decode_blosc(codec: Any, stored: Any, out: Array) -> None:
+def _fills_a_buffer(codec: Any, stored: Any, nbytes: int) -> bool:
+    """Whether its header states that size, so that it can be decoded into memory that is kept."""
+    if isinstance(codec, numcodecs.Zstd):
+        return _zstd_size(bytes(stored[:_ZSTD_HEADER_BYTES])) == nbytes
+    if not isinstance(codec, numcodecs.Blosc):
+        return False
     # Blosc trusts its header: given a truncated chunk, it reads whatever lies beyond.
     sizes = _BLOSC_HEADER.unpack_from(stored) if len(stored) >= _BLOSC_HEADER.size else None
-    if sizes is None or sizes[0] != out.nbytes or sizes[1] > len(stored):
+    if sizes is None or sizes[0] != nbytes or sizes[1] > len(stored):
         raise ValueError(f"it is truncated or corrupt: its {len(stored)} bytes are not one chunk")
-    codec.decode(stored, out.reshape(-1))
+    return True
+
+
+def _zstd_size(header: bytes) -> int | None:
+    """That of the content, if a frame with no dictionary states it in four bytes (RFC 8878)."""
+    if len(header) < _ZSTD_HEADER_BYTES or not header.startswith(_ZSTD_MAGIC):
+        return None
+    flags = header[4]
+    start = 5 if flags & 0x20 else 6  # after the window's size, unless it is a single segment
+    return int.from_bytes(header[start : start + 4], "little") if flags & 0xC3 == 0x80 else None
 
 
 def _plain_form(array: Any) -> _Plain | None:

@@ -81,7 +81,7 @@ def build_nan_counter(jit: Compiler, Bits: Cast, parts: int) -> Formula:
                 second = np.int32(second + (word == two))
                 third = np.int32(third + (word == three))
                 words[value * parts] = select((word >= one) & (word <= three), nan, word)
-            ones, twos, threes = ones + first, twos + second, threes + third
+            ones, twos, threes = ones + int(first), twos + int(second), threes + int(third)
         found[0], found[1], found[2], found[3] = missing, ones, twos, threes
 
     return count_nans
