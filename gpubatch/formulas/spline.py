@@ -5,7 +5,7 @@ import math
 from gpubatch.formulas.dialect import Cast, Compiler, Formula, Number, Numbers
 from gpubatch.formulas.indexing import define
 from gpubatch.formulas.spec import StencilSpec
-from gpubatch.formulas.stencils import build_neighbours, linear
+from gpubatch.formulas.stencils import build_neighbours, build_slide, linear
 
 RADIUS = 10  # of the prefilter. With 9, three axes could be out by more than 1e-5 of the range.
 _POLE = math.sqrt(3) - 2
@@ -22,11 +22,8 @@ def prefilter(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
 
 def spline(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """It weighs coefficients, which the prefilter has made of the values."""
-    Weight, Coordinate, neighbours = (
-        spec.weight,
-        spec.coordinate,
-        build_neighbours(jit, spec, Index),
-    )
+    Weight, Coordinate = spec.weight, spec.coordinate
+    neighbours, slide = build_neighbours(jit, spec, Index), build_slide(jit, spec)
     zero, sixth, two_thirds = Weight(0), Weight(1 / 6), Weight(2 / 3)
 
     def stencil(x: Number, beyond: Number, axis: Numbers) -> Numbers:
@@ -38,12 +35,7 @@ def spline(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
         w3 = sixth * t * t * t
         w1 = two_thirds - t * t * (Weight(1) - Weight(0.5) * t) + (w3 if is_last else zero)
         w2 = two_thirds - u * u * (Weight(1) - Weight(0.5) * u) + (w0 if is_first else zero)
-        return first, (
-            w1 if is_first else (zero if slid_back else w0),
-            w2 if is_first else (w0 if slid_back else w1),
-            w3 if is_first else (w1 if slid_back else w2),
-            zero if is_first else (w2 if slid_back else w3),
-        )
+        return first, slide((w0, w1, w2, w3), is_first, slid_back)
 
     return jit(stencil)
 

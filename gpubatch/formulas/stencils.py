@@ -93,6 +93,22 @@ def build_neighbours(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     return jit(neighbours)
 
 
+def build_slide(jit: Compiler, spec: StencilSpec) -> Formula:
+    """Moves the weights of the four nodes round a cell to where its stencil has slid."""
+    zero = spec.weight(0)
+
+    def slide(weights: Numbers, is_first: Number, slid_back: Number) -> Numbers:
+        w0, w1, w2, w3 = weights
+        return (
+            w1 if is_first else (zero if slid_back else w0),
+            w2 if is_first else (w0 if slid_back else w1),
+            w3 if is_first else (w1 if slid_back else w2),
+            zero if is_first else (w2 if slid_back else w3),
+        )
+
+    return jit(slide)
+
+
 def pchip(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """Its weights are those that `monotone.py` describes."""
     neighbours, zero = build_neighbours(jit, spec, Index), spec.weight(0)
@@ -112,6 +128,7 @@ def cubic(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     after it. An end cell has only one of them.
     """
     neighbours, zero, one = build_neighbours(jit, spec, Index), spec.weight(0), spec.weight(1)
+    slide = build_slide(jit, spec)
 
     def stencil(x: Number, beyond: Number, axis: Numbers) -> Numbers:
         first, around, ends = neighbours(x, beyond, axis)
@@ -124,12 +141,7 @@ def cubic(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
         w3 = right_bend / right
         w1 = (one - t) - left_bend - w0 + right_bend
         w2 = t + left_bend - right_bend - w3
-        return first, (
-            w1 if is_first else (zero if slid_back else w0),
-            w2 if is_first else (w0 if slid_back else w1),
-            w3 if is_first else (w1 if slid_back else w2),
-            zero if is_first else (w2 if slid_back else w3),
-        )
+        return first, slide((w0, w1, w2, w3), is_first, slid_back)
 
     return jit(stencil)
 
