@@ -80,7 +80,7 @@ def test_it_accepts_what_the_loader_does(tmp_path, text):
     [
         "metod: linear",
         "method: bilinear",
-        "method: {t: spline}",
+        "method: {t: bicubic}",
         "off_grid: clip",
         "missing: ignore",
         "input: a.zarr",
