@@ -1,7 +1,10 @@
 """Every use of `distributed` beyond its public API. pyproject.toml caps its version for these."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from distributed import Nanny
 from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT as MEMORY_LIMIT
 from jinja2 import PackageLoader, PrefixLoader
@@ -17,6 +20,17 @@ def name_inproc_host(address: str) -> None:
 def send_promptly(client: Any) -> None:
     """A client holds each message for up to 10 ms, which is a tenth of a small job."""
     client.scheduler_comm.interval = 0.001
+
+
+def forgive_slow_deaths(cluster: Any) -> None:
+    """A nanny gives a worker that it has killed a second to go, and then fails the whole close."""
+
+    async def kill(own: Any, **options: Any) -> None:
+        with suppress(TimeoutError):
+            await own(**options)
+
+    for nanny in (x for x in cluster.workers.values() if isinstance(x, Nanny)):
+        nanny.kill = partial(kill, nanny.kill)  # type: ignore[method-assign]
 
 
 def dashboard_frame(scheduler: Any) -> dict[str, Any]:

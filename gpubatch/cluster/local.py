@@ -20,7 +20,7 @@ from gpubatch.cluster.cluster_backend import (
     check_options,
     working,
 )
-from gpubatch.cluster.dask_internals import name_inproc_host
+from gpubatch.cluster.dask_internals import forgive_slow_deaths, name_inproc_host
 from gpubatch.cluster.hardware import local_resources, visible_gpus
 from gpubatch.cluster.opencl_devices import deal_devices
 from gpubatch.config.cluster_schema import Cluster
@@ -88,6 +88,7 @@ class LocalBackend(ClusterBackend):
         client = self._own_client(lambda: self._cluster_class(**options))
         if options.get("processes", True):
             client.run(_ignore_interrupts)
+            forgive_slow_deaths(client.cluster)
         if self.device == "opencl":
             deal_devices(client, {k: k for k in range(self.resources.workers)}, self._stack)
         self._last_worked = time.monotonic()

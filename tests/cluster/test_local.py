@@ -5,7 +5,9 @@ import urllib.request
 import psutil
 import pytest
 from distributed import Client, Security
+from distributed.process import AsyncProcess
 
+import gpubatch
 from gpubatch.cluster import hardware
 from gpubatch.cluster.hardware import local_resources, visible_gpus
 from gpubatch.cluster.local import LocalBackend
@@ -13,7 +15,7 @@ from gpubatch.config.cluster_schema import Cluster
 from gpubatch.errors import JobRefusedError
 from tests import standin
 from tests.cli.test_run import invoke
-from tests.helpers import climate, gpubatch_cli, job_for, local_client, write_job
+from tests.helpers import climate, gpubatch_cli, job_for, load, local_client, save, write_job
 
 
 def listeners():
@@ -141,3 +143,14 @@ def test_options_cannot_run_code_or_open_ports(gpus, option):
     gpus(1)
     with pytest.raises(JobRefusedError, match=f"'{option}' cannot be passed"):
         LocalBackend(Cluster(options={option: "x"}), None)
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_slow_to_die_does_not_fail_the_job(tmp_path, monkeypatch):
+    async def never_in_time(process, timeout=None):
+        await join(process, 0)
+
+    join = AsyncProcess.join
+    monkeypatch.setattr(AsyncProcess, "join", never_in_time)
+    job = job_for(tmp_path, save(climate(), tmp_path / "in.zarr"), cluster={"workers": 2})
+    assert load(gpubatch.run(job)["output"]).t.notnull().any()
