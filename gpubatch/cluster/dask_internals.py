@@ -1,7 +1,7 @@
 """Every use of `distributed` beyond its public API. pyproject.toml caps its version for these."""
 
 from contextlib import suppress
-from functools import partial
+from functools import cache
 from typing import Any
 
 from distributed import Nanny
@@ -22,15 +22,19 @@ def send_promptly(client: Any) -> None:
     client.scheduler_comm.interval = 0.001
 
 
-def forgive_slow_deaths(cluster: Any) -> None:
-    """A nanny gives a worker that it has killed a second to go, and then fails the whole close."""
+@cache
+def let_nannies_close() -> None:
+    """One that fails to kill its worker is left closing, and its cluster then fails or hangs.
 
-    async def kill(own: Any, **options: Any) -> None:
-        with suppress(TimeoutError):
-            await own(**options)
+    It fails if the worker takes over a second to go, or died as it was spawned.
+    """
+    own = Nanny.kill
 
-    for nanny in (x for x in cluster.workers.values() if isinstance(x, Nanny)):
-        nanny.kill = partial(kill, nanny.kill)  # type: ignore[method-assign]
+    async def kill(nanny: Nanny, **options: Any) -> None:
+        with suppress(TimeoutError, AssertionError):
+            await own(nanny, **options)
+
+    Nanny.kill = kill  # type: ignore[assignment,method-assign]
 
 
 def dashboard_frame(scheduler: Any) -> dict[str, Any]:

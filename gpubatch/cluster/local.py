@@ -20,7 +20,7 @@ from gpubatch.cluster.cluster_backend import (
     check_options,
     working,
 )
-from gpubatch.cluster.dask_internals import forgive_slow_deaths, name_inproc_host
+from gpubatch.cluster.dask_internals import let_nannies_close, name_inproc_host
 from gpubatch.cluster.hardware import local_resources, visible_gpus
 from gpubatch.cluster.opencl_devices import deal_devices
 from gpubatch.config.cluster_schema import Cluster
@@ -77,6 +77,7 @@ class LocalBackend(ClusterBackend):
             options |= {"processes": False, "protocol": "inproc://", "scheduler_port": 0}
             options["worker_class"] = _PromptWorker
         else:
+            let_nannies_close()
             options |= {"host": LOOPBACK, "security": Security.temporary()}
             if self.device != "cuda":
                 options |= {
@@ -88,7 +89,6 @@ class LocalBackend(ClusterBackend):
         client = self._own_client(lambda: self._cluster_class(**options))
         if options.get("processes", True):
             client.run(_ignore_interrupts)
-            forgive_slow_deaths(client.cluster)
         if self.device == "opencl":
             deal_devices(client, {k: k for k in range(self.resources.workers)}, self._stack)
         self._last_worked = time.monotonic()

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 import urllib.request
 
 import psutil
@@ -154,3 +156,18 @@ def test_a_worker_that_is_slow_to_die_does_not_fail_the_job(tmp_path, monkeypatc
     monkeypatch.setattr(AsyncProcess, "join", never_in_time)
     job = job_for(tmp_path, save(climate(), tmp_path / "in.zarr"), cluster={"workers": 2})
     assert load(gpubatch.run(job)["output"]).t.notnull().any()
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_as_it_is_spawned_fails_the_job_and_does_not_hang_it(tmp_path):
+    job = job_for(tmp_path, save(climate(), tmp_path / "in.zarr"), cluster={"workers": 2})
+    code = (
+        "import multiprocessing.process, gpubatch.__main__ as m\n"
+        "def start(_): raise BrokenPipeError\n"
+        "multiprocessing.process.BaseProcess.start = start; m.main()"
+    )
+    run = [sys.executable, "-c", code, "run", write_job(tmp_path, job)]
+    result = subprocess.run(run, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 1
+    assert "the cluster did not start" in result.stderr
+    assert "Traceback" not in result.stderr
