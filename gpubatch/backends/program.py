@@ -19,6 +19,7 @@ class Call(NamedTuple):
 
     values: Any  # along each axis, the table's nodes from its origin on
     # Of each axis. On shared nodes, a second float64 array for each may follow, to be added to it.
+    # That one is finite, and monotonic along a dimension in which the first is constant.
     positions: Sequence[Any]
     out: Any
     nodes: Any = None  # of each column

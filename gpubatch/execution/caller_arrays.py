@@ -60,7 +60,8 @@ def _computed(field: Field, threads: int | None, device: str) -> Array:
         field = replace(field, values=replace(values, data=in_parts(data)))
     plan = plan_in_chunks(field, MOST_COPIED_BYTES)
     evaluator, context = SlabEvaluator.of(plan), open_backend(device).new_context()
-    out, context.threads = np.empty(field.shape, field.encoding.stored), threads
+    context.threads, context.counts_missing = threads, False
+    out = np.empty(field.shape, field.encoding.stored)
     for region in map(plan.region, plan.indices()):
         out[region] = evaluator.evaluate(region, context).values[0]
     return out
@@ -73,7 +74,7 @@ def _evaluated(
     if 0 in field.shape:
         return np.empty(field.shape, field.encoding.stored)
     context = open_backend(device).new_context(is_brief=True)
-    context.threads = threads
+    context.threads, context.counts_missing = threads, False
     return SlabEvaluator([field], window).evaluate(region, context).values[0, ...]
 
 

@@ -141,10 +141,10 @@ class Affine(StencilOperator):
             np.ix_([0], *(np.r_[x] for x in part)),
         )
         for *factors, offset in np.moveaxis(matrices, (-2, -1), (0, 1)):
-            pairs = zip(factors, mapping.axes, strict=True)
-            *terms, last = (x * indices[1 + dim] if x.any() else x for x, dim in pairs)
-            starts.append(sum(terms, offset))
-            steps.append(last)
+            *outer, (factor, last) = zip(factors, mapping.axes, strict=True)
+            starts.append(sum((x * indices[1 + k] if x.any() else x for x, k in outer), offset))
+            is_left_out = self._is_separable and not factor.any()
+            steps.append(factor if is_left_out else factor * indices[1 + last])
         terms = [*starts, *steps]
         if mapping.displaced is not None:
             moves = self._displacements(region, inputs)

@@ -48,6 +48,9 @@ class Evaluation:
             *map(whole, operator.layout.position_shapes)
         ]
         self._are_kept = are_all and region != whole(operator.shape)
+        # Counting is also the cheapest way to find a position that a rule forbids.
+        context = inputs.context
+        self._counts = not context.is_resident and (context.counts_missing or operator.may_refuse)
         self.positions, self._on_device = self._once("positions", self._read_positions)
 
     def result(self, limit: float) -> Result:
@@ -83,7 +86,7 @@ class Evaluation:
             lost = self.take("lost", (2,), operator.dtype)
             lost[...] = 0
         program = operator.stacked
-        if context.is_resident:  # where nothing would take the causes off the NaNs
+        if not self._counts:  # so nothing would take the causes off the NaNs
             program = program._replace(fills=operator.program.fills)
         kernel = self._inputs.once(operator, partial(context.backend.compile, program))
         pairs = tuple(zip(sources, self._target.encodings, strict=True))
@@ -126,7 +129,7 @@ class Evaluation:
     def _count_missing(self) -> list[Missing]:
         """Also fails on a position that the rules or the output's type cannot allow."""
         operator, (_, encodings, pieces), out = self._operator, self._target, self.out
-        if self._inputs.context.is_resident:
+        if not self._counts:
             self._check_positions()
             return []
         local = [within(piece, self.region) for piece in pieces]

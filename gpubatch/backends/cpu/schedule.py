@@ -15,6 +15,7 @@ from gpubatch.backends.cpu.loops import (
     memory,
     paths,
     sparse_rows,
+    straight_runs,
     sums,
     tiles,
     untiled,
@@ -117,9 +118,21 @@ def schedule_for(operands: Operands, spec: KernelSpec) -> Schedule:
         "terms": spec.terms,
         "term_bytes": run.positions,
         "stencil_rows": stencil_rows,
+        # A later tile covers a stencil's next row, but not its next plane.
+        "far_corner": int(stencil_rows[-1]) * (axes == MAX_AXES),
     }
+    if _is_straight(run, spec):
+        fields["trim"] = compile_stage(straight_runs.build_trimmer, index).address
+        placers = (compile_stage(straight_runs.build_placer, x, index) for x in spec.stencils)
+        fields["place"] = [x.address for x in placers]
     walk = compile_stage(tiles.build_walker, index).ctypes
     return _schedule(walk, memory.SCHEDULE, fields, fields["rows"] + regrid * sizes[-1] * nbytes)
+
+
+def _is_straight(run: Loop, spec: KernelSpec) -> bool:
+    """Whether each axis's positions along it are one start plus steps, among indices."""
+    steps = (0,) * len(spec.stencils) + (spec.units[2],) * len(spec.stencils)
+    return run.positions == steps and not run.values and all(x.indexed for x in spec.stencils)
 
 
 def _tiling(

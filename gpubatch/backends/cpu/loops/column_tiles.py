@@ -46,7 +46,8 @@ def build_column_walker(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formul
         levels, targets = steps[slots.LEVELS], steps[slots.TARGETS]
         for number in range(schedule.tiles):
             call(schedule.tile_mapper, (schedule.tile_table, number, scratch + MAPPED))
-            tile.points = points = min(width, schedule.run_size - mapped[memory.RUN])
+            points = min(width, schedule.run_size - mapped[memory.RUN])
+            tile.points, tile.begin, tile.end = points, 0, points
             out, values = job.out + mapped[memory.OUT], job.values + mapped[memory.VALUES]
             positions = job.positions[0] + mapped[memory.POSITIONS]
             nodes = job.nodes + mapped[memory.POSITIONS + 1]

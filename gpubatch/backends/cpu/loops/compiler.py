@@ -19,8 +19,12 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
 from numba.core.runtime import rtsys
+from numba.core.typed_passes import NativeLowering
 
 from gpubatch import formulas
 from gpubatch.backends.cpu.loops.pointers import STAGE_ARGUMENTS, select
@@ -30,6 +34,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _lock = threading.Lock()
 # Each gathered tap adds a check that its address does not wrap. LLVM would give up at 16.
 llvmlite.binding.set_option("", "--vectorize-scev-check-threshold=512")
+# With its first step peeled off, a loop over whole vectors would end in a long scalar remainder.
+llvmlite.binding.set_option("", "--unroll-peel-max-count=0")
 
 # Each stage's copy of `_entry` has its own values for these.
 _stage: Any = None
@@ -38,6 +44,26 @@ _arity = 0
 
 def _entry(a: int, b: int, c: int, d: int, e: int) -> None:
     _stage(*(a, b, c, d, e)[:_arity])
+
+
+class _WideLower(Lower):  # type: ignore[misc]
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        # Or else Intel's AVX-512 registers stay half empty. llvmlite's own `add` takes no value.
+        set.add(self.function.attributes, '"prefer-vector-width"="512"')
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _WideLowering(NativeLowering):  # type: ignore[misc]
+    _name, lowering_class = "gpubatch_lowering", _WideLower
+
+
+class _Pipeline(CompilerBase):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.passes = [(_WideLowering if x is NativeLowering else x, y) for x, y in passes.passes]
+        passes.finalize()
+        return [passes]
 
 
 class _Jit:
@@ -49,9 +75,8 @@ class _Jit:
     def __call__(self, function: Any) -> Any:
         # Cached code is linked by symbol name, so no two formulas may share one.
         unique = _renamed(function, next(self._names), function.__globals__)
-        return numba.njit(
-            forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-        )(unique)
+        options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+        return numba.njit(forceinline=True, pipeline_class=_Pipeline, **options)(unique)
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -90,7 +115,7 @@ def _compile_stage(build: Callable[..., Formula], *specialisation: Any) -> Any:
     stage = build(jit, *specialisation)
     names = {"__name__": __name__, "_stage": jit(stage), "_arity": stage.__code__.co_argcount}
     entry, arguments = _renamed(_entry, name, names), (numba.int64,) * STAGE_ARGUMENTS
-    compiled: Any = CFunc(entry, (arguments, numba.void), {}, dict(_OPTIONS))
+    compiled: Any = CFunc(entry, (arguments, numba.void), {}, dict(_OPTIONS), _Pipeline)
     compiled._cache = _Cache(entry)
     compiled.compile()
     return compiled

@@ -30,9 +30,10 @@ SCHEDULE = _record(
     *("run_size", "run_piece", "run_out_bytes", "run_value_words"),
     *("strip_size", "strip_piece", "strip_out_bytes"),
     *("apply", "axes", "strip_axes", "word_bytes", "out_word_bytes", "prefetches", "terms"),
-    *("column_stage", "column_table", "stencil_rows"),
+    *("column_stage", "column_table", "stencil_rows", "far_corner", "trim"),
     *("table_bytes", "tile_bytes", "gathered", "rows"),  # the last two: where in the scratch memory
     locate=MAX_AXES,
+    place=MAX_AXES,
     axis_room=MAX_AXES,
     axis_words=MAX_AXES,
     position_bytes=MAX_AXES,
@@ -58,8 +59,9 @@ CALL = _record(
 )
 MAPPED = CALL.fields["mapped"][1]  # type: ignore[index]
 
-# Opens each tile. `low` and `high` bound the first nodes of the last axis.
-TILE = _record("out", "values", "points", "strip_start", "worst", "low", "high")
+# Opens each tile. No point before `begin` or from `end` on has a stencil. `low` and `high` bound
+# the first nodes of the last axis.
+TILE = _record("out", "values", "points", "begin", "end", "strip_start", "worst", "low", "high")
 
 _HEADER = 256
 COLUMN = 8 * PITCH

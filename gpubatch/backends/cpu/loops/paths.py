@@ -10,7 +10,7 @@ from gpubatch.backends.cpu.loops.pointers import move, prefetch, view
 from gpubatch.formulas import slots
 from gpubatch.formulas.blend import build_fills, build_sample
 from gpubatch.formulas.conversion import build_decoding, build_encode, build_put
-from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Numbers
+from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Numbers, Pointer
 from gpubatch.formulas.indexing import generate_loads
 from gpubatch.formulas.spec import Blend, bytes_of
 
@@ -181,6 +181,16 @@ def _build_run(jit: Compiler, blend: Blend, Index: Cast, inner: int) -> Formula:
     (fills_of, pick), decoding = build_fills(jit, parts), build_decoding(jit, blend)
     index_bytes, nbytes, encodes = bytes_of(Index), parts * bytes_of(Word), bool(blend.target)
 
+    def blend_gathered(taps: Numbers, tables: int, start: int, count: int, words: Pointer) -> None:
+        for point in range(count):
+            weights = weights_of(tables, start + point)
+            for part in range(parts):
+                around = (steps[0], steps[1], steps[2], parts - 1 - 2 * part)
+                blended = sample(taps, point * row_words + part, around, weights)
+                words[(start + point) * parts + part] = blended
+
+    blend_points = jit(blend_gathered)
+
     def apply_run(
         scratch: int, at: int, tables: int, values: int, out: int, state: int, ahead: Numbers
     ) -> None:
@@ -194,18 +204,13 @@ def _build_run(jit: Compiler, blend: Blend, Index: Cast, inner: int) -> Formula:
         else:
             taps, (one_row, other_row, length) = scratch + schedule.gathered, ahead
             gathered, lines = (view(taps, Stored), decoding(constants, 0)), length // CACHE_LINE
-            for start in range(0, points, batch):
-                count = min(batch, points - start)
+            for start in range(tile.begin, tile.end, batch):
+                count = min(batch, tile.end - start)
                 for line in range(lines * start // points, lines * (start + count) // points):
                     prefetch(one_row + line * CACHE_LINE)
                     prefetch(other_row + line * CACHE_LINE)
                 gather(job.schedule, values, at + memory.CORNERS + start * index_bytes, count, taps)
-                for point in range(count):
-                    weights = weights_of(tables, start + point)
-                    for part in range(parts):
-                        around = (steps[0], steps[1], steps[2], parts - 1 - 2 * part)
-                        blended = sample(gathered, point * row_words + part, around, weights)
-                        words[(start + point) * parts + part] = blended
+                blend_points(gathered, tables, start, count, words)
         if min(tile.worst, state) < 0:
             states = view(at + memory.STATES, Index)
             for part in range(parts):

@@ -135,6 +135,11 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
         tile.out, tile.values = job.out + mapped[memory.OUT], job.values + mapped[memory.VALUES]
         tile.points = min(schedule.run_piece, schedule.run_size - mapped[memory.RUN])
         tile.strip_start = mapped[memory.STRIP]
+        if schedule.trim:
+            call(schedule.trim, (scratch, at))
+            if tile.end >= 0:
+                return
+        tile.begin, tile.end = 0, tile.points
         strip = min(schedule.strip_piece, schedule.strip_size - mapped[memory.STRIP])
         for axis in range(schedule.axes):
             start = job.positions[axis] + mapped[memory.POSITIONS + axis]
@@ -153,9 +158,11 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
         if schedule.prefetches:
             tile, word_bytes = view(at, TILE), schedule.word_bytes
             corners, values = view(at + memory.CORNERS, Index), tile.values + member_values
-            for sample in range(tile.points // _PREFETCH_EVERY):
+            for sample in range(tile.begin // _PREFETCH_EVERY, tile.end // _PREFETCH_EVERY):
                 point = sample * _PREFETCH_EVERY + slot % _PREFETCH_EVERY
                 prefetch(values + corners[point] * word_bytes)
+                if schedule.far_corner:
+                    prefetch(values + corners[point] * word_bytes + schedule.far_corner)
 
     fetch_ahead = jit(prefetch_tile)
 
