@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import dask
 from distributed import Client
 
+from gpubatch.cluster.dask_internals import BokehOnDemand
 from gpubatch.cluster.hardware import Resources
 from gpubatch.errors import JobFailedError, JobRefusedError, suggest
 from gpubatch.execution.admission import Needs
@@ -64,6 +65,7 @@ class ClusterBackend:
         raise NotImplementedError
 
     def _own_client(self, start: Callable[[], Any]) -> Client:
+        """`start` gives a cluster whose scheduler is in this process, with `dashboard` off."""
         self._stack.enter_context(dask.config.set(DASK_CONFIG))
         if not gc.get_freeze_count():
             # A full collection walks all that has been imported, and stops every thread meanwhile.
@@ -76,6 +78,7 @@ class ClusterBackend:
                 cluster = self._stack.enter_context(start())
             except (RuntimeError, ValueError, TypeError, OSError) as error:
                 raise JobFailedError(f"the cluster did not start: {_root_cause(error)}") from error
+        BokehOnDemand(cluster.scheduler)
         client: Client = self._stack.enter_context(Client(cluster, set_as_default=False))
         return client
 

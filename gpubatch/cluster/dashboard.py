@@ -7,7 +7,7 @@ from typing import Any
 from tornado.web import RequestHandler
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from gpubatch.cluster.dask_internals import DASHBOARD_TEMPLATES, add_routes, dashboard_frame
+from gpubatch.cluster.dask_internals import DASHBOARD_TEMPLATES, add_routes, add_tab
 from gpubatch.pages.rendering import render
 
 type Jobs = Callable[[], dict[str, dict[str, Any]]]
@@ -48,12 +48,11 @@ class Dashboard:
 
     def __init__(self, scheduler: Any, jobs: Jobs) -> None:
         self._loop, self._viewers = scheduler.loop, set[_Viewer]()
-        frame = dashboard_frame(scheduler)
-        frame["pages"].insert(1, TAB)
-        path = f"{frame['prefix'].rstrip('/')}/{TAB}"
+        prefix, frame = add_tab(scheduler, TAB)
+        path = f"{prefix.rstrip('/')}/{TAB}"
 
         def tab() -> str:
-            return render("tab.html", DASHBOARD_TEMPLATES, **frame, jobs=jobs())
+            return render("tab.html", DASHBOARD_TEMPLATES, **frame(), jobs=jobs())
 
         routes = [
             (path, _Page, {"content": tab}),

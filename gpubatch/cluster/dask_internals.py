@@ -1,13 +1,17 @@
 """Every use of `distributed` beyond its public API. pyproject.toml caps its version for these."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from distributed import Nanny
 from distributed.comm import inproc
 from distributed.system import MEMORY_LIMIT as MEMORY_LIMIT
 from jinja2 import PackageLoader, PrefixLoader
+from tornado import web
+
+type Frame = dict[str, Any]  # the variables behind the navigation bar of Dask's own pages
 
 DASHBOARD_TEMPLATES = PrefixLoader({"dask": PackageLoader("distributed", "http/templates")})
 
@@ -37,13 +41,44 @@ def let_nannies_close() -> None:
     Nanny.kill = kill  # type: ignore[assignment,method-assign]
 
 
-def dashboard_frame(scheduler: Any) -> dict[str, Any]:
-    """The variables behind the navigation bar of Dask's own pages."""
+class BokehOnDemand(web.Application):
+    """Gives a scheduler Dask's own pages at the first request: importing them is slow."""
+
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__()
+        self._scheduler, self.tabs = scheduler, list[str]()
+        scheduler.http_application.add_application(self)
+
+    @cached_property
+    def frame(self) -> Frame:
+        from distributed.dashboard.scheduler import connect
+
+        scheduler = self._scheduler
+        connect(scheduler.http_application, scheduler.http_server, scheduler, prefix="/")
+        return _frame_with(scheduler, self.tabs)
+
+    def find_handler(self, *request: Any, **options: Any) -> Any:
+        _ = self.frame  # which adds the application that the scheduler asks next
+        return super().find_handler(*request, **options)
+
+
+def add_tab(scheduler: Any, name: str) -> tuple[str, Callable[[], Frame]]:
+    """The prefix of the dashboard's paths, and what gives its frame."""
+    found = [x for x in scheduler.http_application.applications if isinstance(x, BokehOnDemand)]
+    if found and "frame" not in vars(found[0]):
+        found[0].tabs.append(name)
+        return "/", lambda: found[0].frame
+    frame = _frame_with(scheduler, [name])
+    return frame["prefix"], lambda: frame
+
+
+def _frame_with(scheduler: Any, tabs: list[str]) -> Frame:
+    frame: Frame = {"prefix": "/", "pages": [], "plots": []}  # of a scheduler with no Bokeh
     for application in scheduler.http_application.applications:
         if status := getattr(application, "applications", {}).get("/status"):
-            frame: dict[str, Any] = status.application.handlers[0]._func.args[1]
-            return frame
-    return {"prefix": "/", "pages": [], "plots": []}  # a scheduler with no Bokeh has no such pages
+            frame = status.application.handlers[0]._func.args[1]
+    frame["pages"][1:1] = tabs
+    return frame
 
 
 def add_routes(scheduler: Any, routes: list[Any]) -> None:

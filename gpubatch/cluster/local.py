@@ -36,6 +36,11 @@ _RESTART_SECONDS = 60
 
 
 class _PromptWorker(Worker):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        """With no Bokeh pages, which come with any address for its HTTP server."""
+        options["dashboard"] = False
+        super().__init__(*arguments, **options)
+
     async def close(self, timeout: float = 30, **options: Any) -> Any:  # type: ignore[override]
         """Close within a second: Dask would wait long for a block that is no longer wanted."""
         return await super().close(min(timeout, 1), **options)
@@ -70,6 +75,7 @@ class LocalBackend(ClusterBackend):
             "threads_per_worker": self.resources.threads,
             "dashboard_address": self._settings.dashboard,
             "worker_dashboard_address": f"{LOOPBACK}:0",
+            "scheduler_kwargs": {"dashboard": False},
             "silence_logs": QUIET,
         }
         if self.device != "cuda" and self.resources.workers == 1:

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpubatch.arrays import Array, Region, Shape
 from gpubatch.grids.cache import cached
-from gpubatch.grids.geometry.quadrilaterals import extrapolate
+from gpubatch.grids.geometry.quadrilaterals import around, extrapolate
 from gpubatch.grids.geometry.vectors import lengths, normalised, to_vectors
-from gpubatch.grids.grid import Degrees, Grid, along_sphere, middles_of
+from gpubatch.grids.grid import PATCH_SIDE, Degrees, Grid, along_sphere, middles_of
 from gpubatch.grids.stated import StatedCorners
 from gpubatch.grids.topology import repeats_of
 from gpubatch.operators.unfolding import Topology
@@ -137,17 +137,18 @@ class Quadrilaterals(Grid):
     def polygons(self, cells: Array) -> Array:
         return around(self._centres, *np.divmod(cells, self.shape[1]))
 
+    def _points_in(self, patches: Array) -> Array:
+        """Each corner once, and not for each of its four quadrilaterals."""
+        (rows, columns), steps = self.shape, np.arange(PATCH_SIDE + 1)
+        down, across = np.divmod(patches[:, None, None], -(-columns // PATCH_SIDE))
+        j = np.minimum(down * PATCH_SIDE + steps[:, None], rows)
+        numbers = j * (columns + 1) + np.minimum(across * PATCH_SIDE + steps, columns)
+        return np.asarray(self._centres.reshape(-1, 3).take(numbers.reshape(len(j), -1), axis=0))
+
     def count_once(self, cells: Array) -> Array:
         (j, i), (rows, columns, *_) = np.divmod(cells, self.shape[1]), self._topology
         is_kept = (rows.start <= j) & (j <= rows.stop) & (columns.start <= i) & (i <= columns.stop)
         return np.asarray(cells[is_kept])
-
-
-def around(corners: Array, j: Array, i: Array) -> Array:
-    """The polygons of some cells, from the corners that a grid's cells share."""
-    width = corners.shape[1]
-    numbers = (j * width + i)[:, None] + [0, 1, width + 1, width]
-    return np.asarray(corners.reshape(-1, 3).take(numbers, axis=0))
 
 
 def _with_pivots(polygons: Array) -> Array:

@@ -80,10 +80,15 @@ class Grid(ABC):
     def _caps_of(self, patches: Array) -> Caps:
         found = Caps(np.empty((len(patches), 3)), np.empty(len(patches)))
         for start in range(0, len(patches), PATCHES_AT_ONCE):
-            cells = self.patches(patches[part := slice(start, start + PATCHES_AT_ONCE)])
-            polygons = self.polygons(np.where(cells < 0, cells[:, :1], cells).ravel())
-            found.middles[part], found.radii[part] = caps_of(polygons.reshape(len(cells), -1, 3))
+            points = self._points_in(patches[part := slice(start, start + PATCHES_AT_ONCE)])
+            found.middles[part], found.radii[part] = caps_of(points)
         return found
+
+    def _points_in(self, patches: Array) -> Array:
+        """The corners of all the cells of each."""
+        cells = self.patches(patches)
+        polygons = self.polygons(np.where(cells < 0, cells[:, :1], cells).ravel())
+        return polygons.reshape(len(cells), -1, 3)
 
     @cached
     def typical_area(self) -> float:

@@ -94,7 +94,8 @@ def leaves_gaps(field: Field) -> bool:
                 return True
             continue
         rules = [0 if is_numeric(x) or x == "error" else x for x in rules]
-        slabs = _PositionSlabs(step, None).read(sampled=False)
+        few = step.operator.outermost_positions()
+        slabs = [(few, None)] if few else _PositionSlabs(step, None).read(sampled=False)
         if any(np.isnan(step.operator.probe(*x, rules)).any() for x in slabs):
             return True
     return False

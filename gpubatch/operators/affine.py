@@ -10,7 +10,7 @@ import numpy as np
 from gpubatch.arrays import Array, Edges, Region, Shape
 from gpubatch.arrays.encoding import Encoding
 from gpubatch.arrays.geometry import Arrangement, Geometry
-from gpubatch.arrays.regions import clipped, pieces, regular_edges, shape_of, within
+from gpubatch.arrays.regions import clipped, pieces, regular_edges, shape_of, whole, within
 from gpubatch.backends.cpu.inspection import first_nodes
 from gpubatch.backends.registry import backend_of
 from gpubatch.formulas.spec import Method, Treatment
@@ -90,8 +90,13 @@ class Affine(StencilOperator):
         window = np.minimum(linear @ sides + self.spec.blend.taps, sizes).prod()
         count = math.prod(self.shape[k] / side for k, side in zip(axes, sides, strict=True))
         natural = dict(zip(axes, map(int, sides), strict=True))
+        is_one_chunk = all(chunks[k] >= size for k, size in zip(axes, sizes, strict=True))
+        member = tuple(
+            max(1, self.shape[k]) if k in axes else n for k, n in enumerate(work.natural)
+        )
         return work._replace(
             natural=tuple(natural.get(k, n) for k, n in enumerate(work.natural)),
+            covering=member * is_one_chunk,
             scaling=axes,
             expected_bytes=math.ceil(work.itemsize * window * count),
             extras=(
@@ -150,6 +155,13 @@ class Affine(StencilOperator):
             moves = self._displacements(region, inputs)
             return [x + moves[..., k] for k, x in enumerate(self.as_given(terms))]
         return self.as_given(terms) if self._is_separable else terms
+
+    def outermost_positions(self) -> list[Array] | None:
+        if self.mapping.displaced is not None:
+            return None
+        ends = affine_map.bounds(self.mapping.matrices, self.mapping.box(whole(self.shape)))
+        shape = [2 if k == self.mapping.axes[-1] else 1 for k in range(len(self.shape))]
+        return [np.reshape(x, (1, *shape)) for x in zip(*ends, strict=True)]
 
     def as_given(self, positions: Sequence[Array]) -> list[Array]:
         count = len(self.axes)

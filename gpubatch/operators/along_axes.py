@@ -149,6 +149,10 @@ class AlongAxes(Operator):
                 found.append(inputs.positions(k, part, dtype))
         return found
 
+    def outermost_positions(self) -> list[Array] | None:
+        """A few to `probe`, if all the others are known to lie between them."""
+        return None
+
     def as_given(self, positions: Sequence[Array]) -> list[Array]:
         """The positions that a kernel's stand for."""
         pairs = zip(positions, self.axes, strict=True)

@@ -68,7 +68,7 @@ def choose_slab(work: Workload, unit: Shape, limits: Limits, threads: int) -> Sh
     unit = tuple(map(min, unit, whole))
     covering = tuple(
         min(size, -(-natural // step) * step)
-        for size, natural, step in zip(whole, work.natural, unit, strict=True)
+        for size, natural, step in zip(whole, work.covering or work.natural, unit, strict=True)
     )
 
     together = min(work.together, work.members(whole))

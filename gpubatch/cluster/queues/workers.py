@@ -67,7 +67,7 @@ class QueueBackend(ClusterBackend):
             "port": 0,
             "interface": interface,
             "security": security,
-            "dashboard": True,
+            "dashboard": False,
             "dashboard_address": self._settings.dashboard,
         }
         scheduler = {"cls": Scheduler, "options": options}

@@ -2,11 +2,24 @@
 
 import math
 
+import numpy as np
+
 from gpubatch.arrays import Array
 from gpubatch.grids.geometry.vectors import Vector, compiled, dot, inlined, mix, row, tangents, unit
 
 _AT_A_NODE = 1e-4  # of a cell, which allows for coordinates that were rounded to float32
 _NEWTON_STEPS = 12
+
+
+@compiled
+def around(corners: Array, j: Array, i: Array) -> Array:
+    """The polygons of some cells, from the corners that a grid's cells share."""
+    polygons = np.empty((len(j), 4, 3))
+    for cell in range(len(j)):
+        for k, (down, across) in enumerate(((0, 0), (0, 1), (1, 1), (1, 0))):
+            for part in range(3):
+                polygons[cell, k, part] = corners[j[cell] + down, i[cell] + across, part]
+    return polygons
 
 
 @compiled

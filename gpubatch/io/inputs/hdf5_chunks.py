@@ -1,6 +1,8 @@
 """Reads the chunks of a NetCDF-4 variable without the library, which has one lock."""
 
+import itertools
 import math
+import os
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,8 @@ from gpubatch.io.shuffle import unshuffle
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters
 _INDEX_BYTES = 2**14  # asked for at a time: the list of chunks lies in small pieces among them
+_SHORTEST_ROW = 2048  # bytes, that repay Python's time for a buffer
+_MOST_BUFFERS = 1024  # that the system fills in one call
 _KNOWN = ((), (_DEFLATE,), (_SHUFFLE,), (_SHUFFLE, _DEFLATE))
 
 
@@ -65,7 +69,10 @@ class Hdf5Chunks(NamedTuple):
     def read_into(self, index: Shape, piece: Region, out: Array, scratch: Scratch) -> None:
         region = cell(self.edges, index)
         shape, size = self.padded or shape_of(region), int(self.sizes[index])
-        is_direct = (out.shape, out.dtype) == (shape, self.dtype) and out.flags.c_contiguous
+        is_whole = (out.shape, out.dtype) == (shape, self.dtype)
+        is_direct = is_whole and out.flags.c_contiguous
+        if is_whole and not (is_direct or self.filters or self.remote) and _has_long_rows(out):
+            return _read_rows(self.path, int(self.starts[index]), out)
         chunk = out if is_direct else scratch("chunk", shape, self.dtype)
         flat = chunk.reshape(-1).view(np.uint8)
         start = int(self.starts[index])
@@ -93,6 +100,20 @@ class Hdf5Chunks(NamedTuple):
             flat[...] = stored
         if not is_direct:
             out[...] = chunk[within(piece, region)]
+
+
+def _has_long_rows(out: Array) -> bool:
+    return out.strides[-1] == out.itemsize and out.shape[-1] * out.itemsize >= _SHORTEST_ROW
+
+
+def _read_rows(path: str, start: int, out: Array) -> None:
+    """Straight into a window that is wider than the chunk, as it is round a period."""
+    planes = (out[index] for index in np.ndindex(out.shape[:-2]))
+    with Path(path).open("rb", buffering=0) as file:
+        for rows in itertools.batched(itertools.chain(*planes), _MOST_BUFFERS):
+            if os.preadv(file.fileno(), rows, start) != (size := len(rows) * rows[0].nbytes):
+                raise ValueError("it is truncated")
+            start += size
 
 
 def _note(chunks: Shape, starts: Array, sizes: Array, found: Any) -> None:
