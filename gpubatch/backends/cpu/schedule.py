@@ -122,9 +122,8 @@ def schedule_for(operands: Operands, spec: KernelSpec) -> Schedule:
         "far_corner": int(stencil_rows[-1]) * (axes == MAX_AXES),
     }
     if _is_straight(run, spec):
-        fields["trim"] = compile_stage(straight_runs.build_trimmer, index).address
-        placers = (compile_stage(straight_runs.build_placer, x, index) for x in spec.stencils)
-        fields["place"] = [x.address for x in placers]
+        filler = compile_stage(straight_runs.build_straight_filler, spec.stencils, index)
+        fields["straight"] = filler.address
     walk = compile_stage(tiles.build_walker, index).ctypes
     return _schedule(walk, memory.SCHEDULE, fields, fields["rows"] + regrid * sizes[-1] * nbytes)
 

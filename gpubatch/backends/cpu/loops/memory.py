@@ -30,10 +30,9 @@ SCHEDULE = _record(
     *("run_size", "run_piece", "run_out_bytes", "run_value_words"),
     *("strip_size", "strip_piece", "strip_out_bytes"),
     *("apply", "axes", "strip_axes", "word_bytes", "out_word_bytes", "prefetches", "terms"),
-    *("column_stage", "column_table", "stencil_rows", "far_corner", "trim"),
+    *("column_stage", "column_table", "stencil_rows", "far_corner", "straight"),
     *("table_bytes", "tile_bytes", "gathered", "rows"),  # the last two: where in the scratch memory
     locate=MAX_AXES,
-    place=MAX_AXES,
     axis_room=MAX_AXES,
     axis_words=MAX_AXES,
     position_bytes=MAX_AXES,

@@ -1,4 +1,4 @@
-"""Stages for a run whose positions are a start plus monotonic steps, as an affine map's are.
+"""The stage for a run whose positions are a start plus monotonic steps, as an affine map's are.
 
 Its points that are on the grid then lie together. If the first and the last of those are clear of
 the end nodes, so are the others, and none needs a test of its own.
@@ -10,91 +10,110 @@ import numpy as np
 
 from gpubatch.backends.cpu.loops import memory
 from gpubatch.backends.cpu.loops.memory import CALL, MAPPED, POSITIONS, SCHEDULE, TILE
-from gpubatch.backends.cpu.loops.pointers import call, view
+from gpubatch.backends.cpu.loops.pointers import view
 from gpubatch.formulas import indexing, slots
-from gpubatch.formulas.dialect import Cast, Compiler, Formula, Numbers
+from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers
 from gpubatch.formulas.spec import StencilSpec
 
 _VECTOR = 16  # words
 
 
-def _line_of(scratch: int, axis: int) -> Numbers:
-    """The start and the steps of the mapped run, and the axis's header."""
-    job, mapped = view(scratch, CALL), view(scratch + MAPPED, np.int64)
-    second = view(job.schedule, SCHEDULE).axes + axis
-    return (
-        view(job.positions[axis] + mapped[POSITIONS + axis], np.float64)[0],
-        view(job.positions[second] + mapped[POSITIONS + second], np.float64),
-        view(job.parameters[axis], np.float64),
-    )
-
-
-def build_trimmer(jit: Compiler, Index: Cast) -> Formula:
+def build_straight_filler(jit: Compiler, stencils: tuple[StencilSpec, ...], Index: Cast) -> Formula:
     """Fills a tile. If a point needs testing after all, it leaves `tile.end` negative."""
-    line_of = jit(_line_of)
-
-    def on_the_grid(line: Numbers, points: int) -> Numbers:
-        start, steps, header = line
-        low, high = header[slots.LOWEST], header[slots.HIGHEST]
-        first, last = start + steps[0], start + steps[points - 1]
-        below = above = 0
-        for point in range(points if min(first, last) < low else 0):
-            below += start + steps[point] < low
-        for point in range(points if max(first, last) > high else 0):
-            above += start + steps[point] > high
-        return (below, points - above) if first <= last else (above, points - below)
+    axes = len(stencils)
+    line_of, trim = _build_line_of(jit, axes, Index), _build_trim(jit, Index)
+    place0, place1, place2 = (_build_place(jit, stencils, k, Index) for k in range(MAX_AXES))
 
     def is_clear(line: Numbers, point: int) -> Any:
-        start, steps, header = line
+        start, steps, (header, _, _), _window = line
         return header[slots.LOW_SNAP] < start + steps[point] < header[slots.HIGH_SNAP]
 
-    span_of, clear = jit(on_the_grid), jit(is_clear)
+    clear = jit(is_clear)
 
-    def trim(scratch: int, at: int) -> None:
-        schedule, tile = view(view(scratch, CALL).schedule, SCHEDULE), view(at, TILE)
-        corners, states = view(at + memory.CORNERS, Index), view(at + memory.STATES, Index)
+    def fill_straight(scratch: int, at: int) -> None:
+        tile, corners = view(at, TILE), view(at + memory.CORNERS, Index)
+        lines = line_of(scratch, 0), line_of(scratch, min(1, axes - 1)), line_of(scratch, axes - 1)
         points, begin, end = tile.points, 0, tile.points
         for point in range(points):
-            corners[point] = states[point] = 0
-        for axis in range(schedule.axes):
-            line = line_of(scratch, axis)
-            (low, high), state = span_of(line, points), Index(line[2][slots.OFF_STATE])
-            for point in range(points if high - low < points else 0):
-                is_off = (Index(point) < Index(low)) | (Index(point) >= Index(high))
-                states[point] = min(states[point], state if is_off else Index(0))
+            corners[point] = view(at + memory.STATES, Index)[point] = 0
+        for axis in range(axes):
+            low, high = trim(lines[axis], points, at + memory.STATES)
             begin, end = max(begin, low), min(end, high)
-        tile.begin, tile.end, tile.worst = begin, max(begin, end), -(end - begin < points)
-        for axis in range(schedule.axes if begin < end else 0):
-            line = line_of(scratch, axis)
-            if not (clear(line, begin) and clear(line, end - 1)):
+        tile.begin, tile.end, tile.worst = 0, 0, -(end - begin < points)
+        if begin >= end:
+            return
+        for axis in range(axes):
+            if not (clear(lines[axis], begin) and clear(lines[axis], end - 1)):
                 tile.end = -1
                 return
-            call(schedule.place[axis], (scratch, axis, at))
-        # Whole vectors are blended sooner than a few points less.
-        count = min(points, -(-(tile.end - begin) // _VECTOR) * _VECTOR)
-        tile.begin = min(begin, points - count)
-        tile.end = tile.begin + count
+        # Whole vectors take less time than a few points fewer. Fills replace what the others get.
+        count = min(points, -(-(end - begin) // _VECTOR) * _VECTOR)
+        tile.begin = begin = min(begin, points - count)
+        tile.end = begin + count
+        for point in range(begin, begin + count):
+            corner = place0(lines[0], at, point) + place1(lines[1], at, point)
+            corners[point] = corner + place2(lines[2], at, point)
 
-    return trim
+    return fill_straight
 
 
-def build_placer(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
-    """Adds an axis to the corners of a trimmed tile, and fills in its weights."""
-    assert spec.method.stencil
-    stencil, line_of, Weight = spec.method.stencil(jit, spec, Index), jit(_line_of), spec.weight
+def _build_line_of(jit: Compiler, axes: int, Index: Cast) -> Formula:
+    """`line_of(scratch, axis)`: the mapped run's start and steps, its axis and its window."""
     header_of = jit(indexing.generate_loads(slots.NODES))
+
+    def line_of(scratch: int, k: int) -> Numbers:
+        job, mapped = view(scratch, CALL), view(scratch + MAPPED, np.int64)
+        schedule, parameters = view(job.schedule, SCHEDULE), view(job.parameters[k], np.float64)
+        return (
+            view(job.positions[k] + mapped[POSITIONS + k], np.float64)[0],
+            view(job.positions[axes + k] + mapped[POSITIONS + axes + k], np.float64),
+            (header_of(parameters, 0), parameters, Index(job.sizes[k])),
+            (Index(job.origins[k]), Index(schedule.axis_room[k]), Index(schedule.axis_words[k])),
+        )
+
+    return jit(line_of)
+
+
+def _build_trim(jit: Compiler, Index: Cast) -> Formula:
+    """`trim(line, points, states)` marks the points that are off an axis, and bounds the others."""
+
+    def trim(line: Numbers, points: int, table: int) -> Numbers:
+        start, steps, (header, _, _), _window = line
+        lowest, highest, states = header[slots.LOWEST], header[slots.HIGHEST], view(table, Index)
+        first, last = start + steps[0], start + steps[points - 1]
+        if lowest <= min(first, last) and max(first, last) <= highest:
+            return 0, points
+        state, below, above = Index(header[slots.OFF_STATE]), Index(0), Index(0)
+        for point in range(points):
+            is_below, is_above = start + steps[point] < lowest, start + steps[point] > highest
+            below, above = Index(below + is_below), Index(above + is_above)
+            states[point] = min(states[point], state if is_below | is_above else Index(0))
+        before, after = (below, above) if first <= last else (above, below)
+        return int(before), points - after
+
+    return jit(trim)
+
+
+def _build_place(
+    jit: Compiler, stencils: tuple[StencilSpec, ...], axis: int, Index: Cast
+) -> Formula:
+    """`place(line, tile, point)` keeps a point's weights, and gives its offset along an axis."""
+
+    def unused(line: Numbers, at: int, point: int) -> Number:
+        return Index(0)
+
+    if axis >= len(stencils):
+        return jit(unused)
+    spec, table_bytes = stencils[axis], memory.table_bytes(max(x.weight_count for x in stencils))
+    assert spec.method.stencil
+    stencil, Weight = spec.method.stencil(jit, spec, Index), spec.weight
     keep = jit(indexing.generate_stores(spec.weight_count, memory.PITCH))
+    weights_at = memory.TABLES + axis * table_bytes + memory.COLUMN
 
-    def place(scratch: int, axis: int, at: int) -> None:
-        job, tile = view(scratch, CALL), view(at, TILE)
-        schedule, (start, steps, parameters) = view(job.schedule, SCHEDULE), line_of(scratch, axis)
-        nodes = (header_of(parameters, 0), parameters, Index(job.sizes[axis]))
-        origin, room = Index(job.origins[axis]), Index(schedule.axis_room[axis])
-        corners, words = view(at + memory.CORNERS, Index), Index(schedule.axis_words[axis])
-        weights = view(at + memory.TABLES + axis * schedule.table_bytes + memory.COLUMN, Weight)
-        for point in range(tile.begin, tile.end):
-            first, weight = stencil(start + steps[point], 0.0, nodes)
-            corners[point] += min(max(Index(first - origin), Index(0)), room) * words
-            keep(weights, point, weight)
+    def place(line: Numbers, at: int, point: int) -> Number:
+        start, steps, nodes, (origin, room, words) = line
+        first, weights = stencil(start + steps[point], 0.0, nodes)
+        keep(view(at + weights_at, Weight), point, weights)
+        return Index(min(max(Index(first - origin), Index(0)), room) * words)
 
-    return place
+    return jit(place)

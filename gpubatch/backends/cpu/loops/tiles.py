@@ -135,8 +135,8 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
         tile.out, tile.values = job.out + mapped[memory.OUT], job.values + mapped[memory.VALUES]
         tile.points = min(schedule.run_piece, schedule.run_size - mapped[memory.RUN])
         tile.strip_start = mapped[memory.STRIP]
-        if schedule.trim:
-            call(schedule.trim, (scratch, at))
+        if schedule.straight:
+            call(schedule.straight, (scratch, at))
             if tile.end >= 0:
                 return
         tile.begin, tile.end = 0, tile.points
