@@ -24,7 +24,7 @@ _PACKING = {"dtype": "i2", "scale_factor": 0.002, "add_offset": 280.0, "_FillVal
 _STATIONS = 300
 
 
-def _globe(count: int, step: float) -> xr.Dataset:
+def globe(count: int, step: float) -> xr.Dataset:
     """Laid out as ERA5 is."""
     lat, lon = np.linspace(90, -90, round(180 / step) + 1), np.arange(0, 360, step)
     smooth = 280 + 20 * np.cos(np.radians(lat))[:, None] * np.sin(np.radians(3 * lon))
@@ -36,13 +36,13 @@ def _globe(count: int, step: float) -> xr.Dataset:
     return xr.Dataset({"values": (tuple(coordinates), repeating(count, smooth))}, coordinates)
 
 
-def _deflated(data: xr.Dataset, path: Path, **packing: Any) -> None:
+def deflated(data: xr.Dataset, path: Path, **packing: Any) -> None:
     stored = {"zlib": True, "complevel": 1, "chunksizes": (1, *data["values"].shape[1:])}
     data.to_netcdf(path, encoding={"values": stored | packing}, unlimited_dims=["time"])
 
 
 def _packed(data: xr.Dataset, path: Path) -> None:
-    _deflated(data, path, **_PACKING)
+    deflated(data, path, **_PACKING)
 
 
 def _default_zarr(data: xr.Dataset, path: Path) -> None:
@@ -54,7 +54,7 @@ def _files(data: xr.Dataset, path: Path) -> None:
     path.mkdir()
     data = data.load()
     for k in range(data.sizes["time"]):
-        _deflated(data.isel(time=[k]), path / f"{k:05}.nc")
+        deflated(data.isel(time=[k]), path / f"{k:05}.nc")
 
 
 class _Race(NamedTuple):
@@ -69,9 +69,9 @@ class _Race(NamedTuple):
 
 # A field of a quarter degree is 4.15 MB as float32.
 _RACES = {
-    "4 GB of deflated NetCDF": _Race(_deflated, 960, 0.25, 1, ("CDO", "xarray"), 3),
+    "4 GB of deflated NetCDF": _Race(deflated, 960, 0.25, 1, ("CDO", "xarray"), 3),
     "4 GB of packed NetCDF": _Race(_packed, 960, 0.25, 1, ("CDO", "xarray"), 3),
-    "NetCDF to deflated NetCDF": _Race(_deflated, 960, 0.25, 0.5, ("CDO",), 2, "out.nc"),
+    "NetCDF to deflated NetCDF": _Race(deflated, 960, 0.25, 0.5, ("CDO",), 2, "out.nc"),
     "6 GB of xarray's Zarr": _Race(_default_zarr, 1440, 0.25, 1, ("xarray",), 2.5),
     "300 stations from 6 GB": _Race(_default_zarr, 1440, 0.25, None, ("xarray",), 2.5),
     "2,000 small files": _Race(_files, 2000, 1, 2, ("xarray",), 3),
@@ -88,8 +88,8 @@ def rows(settings: Settings) -> Iterator[Row]:
 
 def _source(race: _Race, settings: Settings) -> Path:
     suffix = {_default_zarr: ".zarr", _files: ""}.get(race.write, ".nc")
-    path = settings.folder / f"globe{race.write.__name__}-{race.fields}-{race.step}{suffix}"
-    kept(path, partial(race.write, _globe(race.fields, race.step)))
+    path = settings.folder / f"globe-{race.write.__name__}-{race.fields}-{race.step}{suffix}"
+    kept(path, partial(race.write, globe(race.fields, race.step)))
     return path if suffix else path / "*.nc"
 
 

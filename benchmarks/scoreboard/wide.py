@@ -9,6 +9,7 @@ from gpubatch.arrays import Array
 from gpubatch.timing.statistic import Statistic
 from gpubatch.timing.wording import duration, size
 
+from . import wide_features
 from .entries import Contest, through_approx, through_interp, through_run
 from .racing import once, race, same
 from .settings import Settings
@@ -41,6 +42,7 @@ def rows(settings: Settings) -> Iterator[Row]:
                 ]
                 if names:
                     yield from _table(f"{entry}, {scale}", build, shape, names, settings)
+    yield from wide_features.rows(settings)
 
 
 def _applies(variation: Variation, entry: str) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpubatch.arrays import Array, Region
 from gpubatch.grids.cache import cached
-from gpubatch.grids.geometry.quadrilaterals import around
 from gpubatch.grids.geometry.polygons import caps_of
+from gpubatch.grids.geometry.quadrilaterals import around
 from gpubatch.grids.geometry.vectors import east_and_north, to_degrees, to_vectors
 from gpubatch.grids.grid import PATCH_SIDE, Caps, Grid, along_sphere
 from gpubatch.grids.lines import Line
