@@ -41,6 +41,11 @@ class Grid(ABC):
     def polygons(self, cells: Array) -> Array:
         """Their corners. Repeated cells have them all the same."""
 
+    def corners(self, cells: Array) -> Array:
+        """The four of each quadrilateral, without the points along its curved edges."""
+        points = self.polygons(cells)
+        return points[:, :: points.shape[1] // 4]
+
     def count_once(self, cells: Array) -> Array:
         """Those that do not repeat another."""
         return cells

@@ -155,7 +155,12 @@ class Healpix(Unstructured):
 
     def polygons(self, cells: Array) -> Array:
         """Their edges are not great circles, so large ones are cut into several."""
-        cuts = 16 if self._nside <= 8 else 4 if self._nside <= 128 else 1
+        return self._outlines(cells, 16 if self._nside <= 8 else 4 if self._nside <= 128 else 1)
+
+    def corners(self, cells: Array) -> Array:
+        return self._outlines(cells, 1)
+
+    def _outlines(self, cells: Array, cuts: int) -> Array:
         rising = np.arange(cuts) / cuts
         u = np.concatenate([rising, np.ones(cuts), 1 - rising, np.zeros(cuts)])
         return self._within(cells[:, None], u, np.roll(u, cuts))
@@ -172,4 +177,5 @@ class Healpix(Unstructured):
         pixels = cells if self._pixels is None else self._pixels[cells]
         find = nest2vec_uv if self._nested else ring2vec_uv
         points = np.stack(find(self._nside, *np.broadcast_arrays(pixels, u, v)), -1)
-        return np.asarray(np.nan_to_num(points, copy=False))  # it gives no x or y for a pole
+        points[np.isnan(points)] = 0  # it gives no x or y for a pole
+        return points

@@ -131,7 +131,8 @@ def schedule_for(operands: Operands, spec: KernelSpec) -> Schedule:
 def _is_straight(run: Loop, spec: KernelSpec) -> bool:
     """Whether each axis's positions along it are one start plus steps, among indices."""
     steps = (0,) * len(spec.stencils) + (spec.units[2],) * len(spec.stencils)
-    return run.positions == steps and not run.values and all(x.indexed for x in spec.stencils)
+    are_plain = all(x.indexed and not x.extrapolates for x in spec.stencils)
+    return run.positions == steps and not run.values and are_plain
 
 
 def _tiling(

@@ -180,8 +180,7 @@ def _angles(grid: Grid, which: int, region: Region) -> Array:
     if len(region) == len(grid.shape):
         points = grid.centres(cells)
     else:
-        points = grid.polygons(cells)
-        points = points[:, :: points.shape[1] // 4]
+        points = grid.corners(cells)
         turns = np.cross(points[:, 1] - points[:, 0], points[:, 2] - points[:, 1]) * points[:, 0]
         points = np.where(turns.sum(-1)[:, None, None] < 0, points[:, ::-1], points)[:, region[-1]]
     east, north = to_degrees(points)

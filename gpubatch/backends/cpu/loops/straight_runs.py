@@ -1,10 +1,8 @@
 """The stage for a run whose positions are a start plus monotonic steps, as an affine map's are.
 
-Its points that are on the grid then lie together. If the first and the last of those are clear of
-the end nodes, so are the others, and none needs a test of its own.
+Its points that are on the grid then lie together, and only those are located and blended. If
+the first and the last are clear of the end nodes, so are the others, and none needs clamping.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -13,22 +11,28 @@ from gpubatch.backends.cpu.loops.memory import CALL, MAPPED, POSITIONS, SCHEDULE
 from gpubatch.backends.cpu.loops.pointers import view
 from gpubatch.formulas import indexing, slots
 from gpubatch.formulas.dialect import MAX_AXES, Cast, Compiler, Formula, Number, Numbers
+from gpubatch.formulas.locate import build_clamp
 from gpubatch.formulas.spec import StencilSpec
 
 _VECTOR = 16  # words
 
 
 def build_straight_filler(jit: Compiler, stencils: tuple[StencilSpec, ...], Index: Cast) -> Formula:
-    """Fills a tile. If a point needs testing after all, it leaves `tile.end` negative."""
+    """Fills a tile, on axes of indices that do not extrapolate."""
     axes = len(stencils)
     line_of, trim = _build_line_of(jit, axes, Index), _build_trim(jit, Index)
     place0, place1, place2 = (_build_place(jit, stencils, k, Index) for k in range(MAX_AXES))
 
-    def is_clear(line: Numbers, point: int) -> Any:
+    def is_clear(line: Numbers, point: int) -> Number:
         start, steps, (header, _, _), _window = line
         return header[slots.LOW_SNAP] < start + steps[point] < header[slots.HIGH_SNAP]
 
-    clear = jit(is_clear)
+    def place_points(lines: Numbers, at: int, begin: int, end: int, clamps: bool) -> None:
+        for point in range(begin, end):
+            corner = place0(lines[0], at, point, clamps) + place1(lines[1], at, point, clamps)
+            view(at + memory.CORNERS, Index)[point] = corner + place2(lines[2], at, point, clamps)
+
+    clear, place = jit(is_clear), jit(place_points)
 
     def fill_straight(scratch: int, at: int) -> None:
         tile, corners = view(at, TILE), view(at + memory.CORNERS, Index)
@@ -39,20 +43,17 @@ def build_straight_filler(jit: Compiler, stencils: tuple[StencilSpec, ...], Inde
         for axis in range(axes):
             low, high = trim(lines[axis], points, at + memory.STATES)
             begin, end = max(begin, low), min(end, high)
-        tile.begin, tile.end, tile.worst = 0, 0, -(end - begin < points)
-        if begin >= end:
-            return
-        for axis in range(axes):
-            if not (clear(lines[axis], begin) and clear(lines[axis], end - 1)):
-                tile.end = -1
-                return
+        tile.worst, are_clear = -(end - begin < points), True
+        for axis in range(axes if begin < end else 0):
+            are_clear &= clear(lines[axis], begin) and clear(lines[axis], end - 1)
         # Whole vectors take less time than a few points fewer. Fills replace what the others get.
-        count = min(points, -(-(end - begin) // _VECTOR) * _VECTOR)
+        count = min(points, -(-max(0, end - begin) // _VECTOR) * _VECTOR)
         tile.begin = begin = min(begin, points - count)
         tile.end = begin + count
-        for point in range(begin, begin + count):
-            corner = place0(lines[0], at, point) + place1(lines[1], at, point)
-            corners[point] = corner + place2(lines[2], at, point)
+        if are_clear:
+            place(lines, at, begin, begin + count, False)
+        else:
+            place(lines, at, begin, begin + count, True)
 
     return fill_straight
 
@@ -97,9 +98,9 @@ def _build_trim(jit: Compiler, Index: Cast) -> Formula:
 def _build_place(
     jit: Compiler, stencils: tuple[StencilSpec, ...], axis: int, Index: Cast
 ) -> Formula:
-    """`place(line, tile, point)` keeps a point's weights, and gives its offset along an axis."""
+    """`place(line, tile, point, clamps)` keeps a point's weights, and gives its offset."""
 
-    def unused(line: Numbers, at: int, point: int) -> Number:
+    def unused(line: Numbers, at: int, point: int, clamps: bool) -> Number:
         return Index(0)
 
     if axis >= len(stencils):
@@ -107,12 +108,14 @@ def _build_place(
     spec, table_bytes = stencils[axis], memory.table_bytes(max(x.weight_count for x in stencils))
     assert spec.method.stencil
     stencil, Weight = spec.method.stencil(jit, spec, Index), spec.weight
+    clamp = build_clamp(jit, spec)
     keep = jit(indexing.generate_stores(spec.weight_count, memory.PITCH))
     weights_at = memory.TABLES + axis * table_bytes + memory.COLUMN
 
-    def place(line: Numbers, at: int, point: int) -> Number:
+    def place(line: Numbers, at: int, point: int, clamps: bool) -> Number:
         start, steps, nodes, (origin, room, words) = line
-        first, weights = stencil(start + steps[point], 0.0, nodes)
+        x = start + steps[point]
+        first, weights = stencil(clamp(x, nodes[0])[1] if clamps else x, 0.0, nodes)
         keep(view(at + weights_at, Weight), point, weights)
         return Index(min(max(Index(first - origin), Index(0)), room) * words)
 

@@ -137,8 +137,7 @@ def build_walker(jit: Compiler, Index: Cast) -> Formula:
         tile.strip_start = mapped[memory.STRIP]
         if schedule.straight:
             call(schedule.straight, (scratch, at))
-            if tile.end >= 0:
-                return
+            return
         tile.begin, tile.end = 0, tile.points
         strip = min(schedule.strip_piece, schedule.strip_size - mapped[memory.STRIP])
         for axis in range(schedule.axes):
