@@ -18,7 +18,9 @@ from gpubatch.config.loading import load_job
 from gpubatch.errors import GpubatchError, JobRefusedError
 from gpubatch.execution import dry_run
 from gpubatch.execution.read_limit import ReadLimiter
+from gpubatch.io.inputs.job_inputs import JobInputs
 from gpubatch.jobs.planning import describe_plan
+from gpubatch.jobs.prepare import Prepared
 from gpubatch.jobs.verify import verify_job
 from tests.helpers import assert_same_bits, job_for, load, save
 from tests.io.test_ome_zarr import placed, write_image
@@ -265,3 +267,35 @@ def test_a_lone_axis_and_an_empty_batch():
     assert gpubatch.affine(np.ones((0, 3, 4)), np.ones((0, 2, 3)), shape="fit").shape == (0, 3, 4)
     with pytest.raises(JobRefusedError, match="the matrix is singular"):
         gpubatch.affine(np.ones((3, 4)), 1e-13 * np.eye(2))
+
+
+@pytest.mark.parametrize("off_grid", [np.nan, -1, "clamp", "extrapolate"])
+@pytest.mark.parametrize("method", ["linear", "nearest", "cubic"])
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[0.96, 0.28, -70.3], [-0.28, 0.96, 9.1]],
+        [[1, 0, 0], [1.5, -1, 650]],  # onto the end nodes themselves, and backwards
+        [[0, 0.05, 0], [17, 0, 0]],
+        [[1, 0, 2], [0, 1e11, -1e12]],  # one point of a row is on the grid
+    ],
+)
+def test_a_matrix_gives_the_bits_of_its_positions(rng, matrix, method, off_grid):
+    if off_grid == "extrapolate" and method != "linear":
+        off_grid = 0
+    values, (j, i) = rng.random((2, 40, 700), np.float32), np.ogrid[:43, :1100]
+    values[rng.random(values.shape) < 0.01] = np.nan
+    positions = [(offset + a * j) + b * i for a, b, offset in np.array(matrix, float)]
+    options = {"method": method, "off_grid": off_grid}
+    found = gpubatch.affine(values, matrix, shape=(43, 1100), **options)
+    assert_same_bits(found, gpubatch.approx2(values, *positions, **options))
+
+
+@pytest.mark.parametrize(("last", "has_gaps"), [(0.999e-3, False), (1.001e-3, True)])
+def test_only_corners_decide_whether_a_vast_output_needs_a_fill(tmp_path, last, has_gaps):
+    data = xr.Dataset({"v": (("y", "x"), np.ones((101, 101), "u2"))})
+    transform = {"axes": ["y", "x"], "matrix": [[1e-3, 0], [0, last]], "shape": [100_001] * 2}
+    job = transform_job(tmp_path, save(data, tmp_path / "in.zarr"), transform)
+    job["output"]["dtype"] = "same"
+    (field,) = Prepared(load_job(job), JobInputs(None)).contents.fields
+    assert bool(field.encoding.missing) == has_gaps

@@ -44,6 +44,7 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("--device", choices=PARTS, default="cpu")
     add("--no-usual", dest="usual", action="store_false", help="leave out the slow usual tool")
     add("--no-gpu-peers", dest="gpu_peers", action="store_false", help="they need real CUDA")
+    add("--xesmf", type=Path, metavar="PYTHON", help="one that has it, from conda-forge")
     arguments = parser.parse_intermixed_args(words)
     known = PARTS[arguments.device]
     arguments.parts = arguments.parts or known

@@ -1,4 +1,4 @@
-"""Regridding as whole processes, weights included, against CDO and GDAL."""
+"""Regridding as whole processes, weights included, against CDO, xESMF and GDAL."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -38,6 +38,8 @@ def rows(settings: Settings) -> Iterator[Row]:
             _with_two_jobs, partial(grid_inputs.model_levels, *((2, 40) if tiny else (60, 500)))
         ),
     }
+    for method in ("linear", "conservative") if settings.xesmf else ():
+        races[f"curvilinear, {method}, beside xESMF"] = partial(_with_xesmf, ocean, 0.25, method)
     for name, run in races.items():
         if settings.wants(name):
             with scratch(settings.folder) as folder:
@@ -79,6 +81,18 @@ def _with_cdo(
         result,
         last_member(folder / "out.nc"),
     )
+
+
+def _with_xesmf(
+    build: Any, step: float, method: str, name: str, settings: Settings, folder: Path
+) -> Row:
+    source, step = _stored(build, ".nc", settings), 5 if settings.tiny else step
+    target, other, grid = folder / "out.zarr", folder / "out2.zarr", {"to": {"resolution": step}}
+    (ours := job_process(source, target, grid=grid, method=method))()
+    result, script = last_member(target), Path(__file__).with_name("xesmf_regrid.py")
+    theirs = process(settings.xesmf, "-P", script, source, other, step, method)
+    best = race_processes({"ours": ours, "theirs": theirs}, settings, folder)
+    return _row(name, "xESMF", (best["ours"], best["theirs"]), 2, result, last_member(other))
 
 
 def _with_gdal(build: Any, name: str, settings: Settings, folder: Path) -> Row:

@@ -14,6 +14,7 @@ class Settings(NamedTuple):
     device: str
     usual: bool
     gpu_peers: bool
+    xesmf: Path | None
 
     def wants(self, name: str) -> bool:
         return bool(self.only.search(name))

@@ -87,6 +87,9 @@ class AlongAxes(Operator):
     def whole_window(self) -> Window:
         return dense_window(self.tables, [0] * len(self.axes), self.spec.sizes)
 
+    def _window_of_one_chunk(self, positions: list[Array]) -> Window:
+        return self.whole_window()
+
     def workload(self, chunks: Shape) -> Workload:
         (axes, sources), shapes, shape = self.layout
         itemsize, batch = self.dtype.itemsize, self.geometry.batch
@@ -216,8 +219,10 @@ class AlongAxes(Operator):
         edges = tuple(inputs.edges[axis] for axis in self.geometry.axes)
         is_one_chunk = math.prod(self.spec.sizes) <= most and all(len(x) == 2 for x in edges)
         # Positions that are on a GPU are not looked at.
-        if is_one_chunk or not all(isinstance(x, np.ndarray) for x in positions):
+        if not all(isinstance(x, np.ndarray) for x in positions):
             return iter([ReadPass(self.whole_window())])
+        if is_one_chunk:
+            return iter([ReadPass(self._window_of_one_chunk(positions))])
         return self._read_passes([x[0, ...] for x in positions], edges, most)
 
 

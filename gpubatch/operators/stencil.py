@@ -23,6 +23,7 @@ from gpubatch.operators.windows import ReadPass, Window, chunk_pieces, dense_win
 LAST_EXACT_FLOAT32 = 2**24
 _EVEN = 1e-3  # of a step, by which the steps between even nodes may differ
 _FEWEST_INDEXED = 16  # cells
+_MOST_LOOKED_AT = 2**16  # positions, to spare a copy
 _FEWEST_POINTS_SORTED = 4096
 _NODES_PER_POINT_SORTED = 16  # so that sorting points takes no more memory than the window
 
@@ -37,6 +38,18 @@ class StencilOperator(AlongAxes):
                 axis.size, axis.positions, self.dtype, self.method, rules.edge, rules.extent, state
             )
         return _node_table(axis, self.dtype, self.method, state)
+
+    def _window_of_one_chunk(self, positions: list[Array]) -> Window:
+        """Just the stored nodes of an axis whose seam no stencil crosses, so none are copied."""
+        starts, stops = [0] * len(positions), list(self.spec.sizes)
+        for k, (table, x) in enumerate(zip(self.tables, positions, strict=True)):
+            start = -table.shift % table.cycle
+            stop, is_few = start + table.cycle, x.size <= _MOST_LOOKED_AT
+            if is_few and table.size > table.cycle >= table.reach and stop <= table.size:
+                firsts = first_nodes(table.stencil, table.parameters, table.size, x)
+                if ((firsts < 0) | (firsts >= start) & (firsts + table.reach <= stop)).all():
+                    starts[k], stops[k] = start, stop
+        return dense_window(self.tables, starts, stops)
 
     def _read_passes(self, positions: list[Array], edges: Edges, most: float) -> Iterator[ReadPass]:
         pairs = zip(self.tables, positions, strict=True)

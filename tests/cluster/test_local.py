@@ -171,3 +171,11 @@ def test_a_worker_that_dies_as_it_is_spawned_fails_the_job_and_does_not_hang_it(
     assert result.returncode == 1
     assert "the cluster did not start" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+def test_a_job_that_nobody_watches_imports_no_bokeh(tmp_path):
+    job = write_job(tmp_path, job_for(tmp_path, save(climate(), tmp_path / "in.zarr")))
+    script = "import sys, gpubatch; gpubatch.run(sys.argv[1]); print('bokeh.models' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script, job], text=True)
+    assert printed.split() == ["False"]

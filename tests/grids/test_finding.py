@@ -366,3 +366,16 @@ def test_transports_are_turned():
     result = gpubatch.interp(data.assign(u=names["x"], v=names["y"]), grid=3)
     assert result.v.standard_name == "northward_ocean_heat_transport"
     assert (result.v - result.u).min() > 1
+
+
+@pytest.mark.parametrize("per_cell", [False, True])
+def test_radians_with_no_units_are_not_taken_for_degrees(per_cell):
+    lat, lon = np.radians(np.arange(-80, 81, 10)), np.radians(np.arange(0, 360, 10))
+    data = xr.Dataset({"v": (("lat", "lon"), np.ones((17, 36)))}, {"lat": lat, "lon": lon})
+    if per_cell:
+        data = data.stack(cell=("lat", "lon")).reset_index("cell")
+    with pytest.raises(JobRefusedError, match=r"'lon' and 'lat' have no units.*radians"):
+        gpubatch.interp(data, grid=20)
+    for name in ("lat", "lon"):
+        data[name].attrs["units"] = "radians"
+    assert gpubatch.interp(data, grid=20).sizes["lon"] == 18

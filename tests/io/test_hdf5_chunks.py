@@ -1,5 +1,7 @@
 """The direct path for NetCDF-4, against the library."""
 
+import os
+
 import fsspec
 import netCDF4
 import numpy as np
@@ -8,11 +10,13 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpubatch.arrays.regions import whole
+from gpubatch.arrays.source import fresh
 from gpubatch.errors import StoreError
 from gpubatch.io.inputs import netcdf_input
 from gpubatch.io.inputs.formats import open_dataset
 from gpubatch.io.location import Location
-from tests.helpers import climate
+from tests.helpers import assert_same_bits, climate
 
 SHAPE = (5, 7, 9)
 MEMORY, URL = fsspec.filesystem("memory"), "memory://chunks/in.nc"
@@ -98,3 +102,17 @@ def test_the_library_opens_each_file_of_a_glob_once(tmp_path, monkeypatch):
         for name in ("t", "lat", "lat_bnds"):
             np.testing.assert_array_equal(variables[name].read(), data[name])
     assert len(opens) == 6
+
+
+@pytest.mark.parametrize("contiguous", [False, True])
+def test_a_plain_chunk_is_read_into_a_wider_window(tmp_path, rng, contiguous):
+    values, path = rng.random((2, 1100, 520), np.float32), tmp_path / "in.nc"
+    stored = {"contiguous": True} if contiguous else {"chunksizes": (2, 1100, 520)}
+    xr.Dataset({"v": (("t", "y", "x"), values)}).to_netcdf(path, encoding={"v": stored})
+    dataset = open_dataset(Location(str(path), {}), "input")
+    array, window = dataset.variables["v"].data, np.zeros((2, 1100, 523), np.float32)
+    array.read_into(whole(values.shape), window[..., 1:-2], fresh)
+    assert_same_bits(window, np.pad(values, [(0, 0), (0, 0), (1, 2)]))
+    os.truncate(path, path.stat().st_size - 2**20)
+    with pytest.raises(StoreError, match="truncated"):
+        array.read_into(whole(values.shape), window[..., 1:-2], fresh)

@@ -14,7 +14,7 @@ from gpubatch.arrays.views import Outline
 from gpubatch.cf import conventions, geography, units
 from gpubatch.cf.geography import LATITUDE, LONGITUDE
 from gpubatch.cf.horizontal import mappings, meshes, per_cell
-from gpubatch.cf.horizontal.located import Located, degrees_in
+from gpubatch.cf.horizontal.located import Located, check_degrees, degrees_in
 from gpubatch.cf.horizontal.per_cell import Pair
 from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.config.grid_schema import GridSource
@@ -83,6 +83,8 @@ class Finder:
             except ValueError:
                 if not cells:
                     raise
+        if angles := cells or lines:
+            self._once(check_degrees, *self._settled(angles))
         if cells:
             return self._once(per_cell.locate_cells, cells, self._settled(cells), dataset)
         if lines:

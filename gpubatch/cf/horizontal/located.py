@@ -1,5 +1,6 @@
 """A grid as a data set holds it."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from gpubatch.cf.variable import Dataset, Variable
 from gpubatch.grids.grid import Grid
 from gpubatch.grids.lines import Line
 from gpubatch.operators.cells import bounds_of
+
+_NEARLY_ROUND = 0.9 * math.tau
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,20 @@ def degrees_in(variable: Variable) -> float:
     """What its numbers are multiplied by to give degrees east or north."""
     angle = units.angle_of(variable.attrs)
     return 360 / angle.turn * (-1 if angle.towards in ("west", "south") else 1) if angle else 1
+
+
+def check_degrees(east: Variable, north: Variable) -> None:
+    """Numbers with no units are degrees, unless as radians they would just go round the Earth."""
+    if any(units.stated(x.attrs) for x in (east, north)):
+        return
+    x, y = (in_memory(replace(k, zero_is_ambiguous=False)).read() for k in (east, north))
+    x, y = x[abs(x) <= 720], y[abs(y) <= 90]
+    fits = x.size and y.size and abs(x).max() < 1.001 * math.tau and abs(y).max() < 1.571
+    if fits and _NEARLY_ROUND < np.ptp(x) < 1.05 * math.tau and (x % 1).any():
+        raise ValueError(
+            f"'{east.name}' and '{north.name}' have no units, and as radians they would go round "
+            "the Earth. Give them the units `radians`, or `degrees_east` and `degrees_north`."
+        )
 
 
 def read_degrees(dims: tuple[str, ...], *variables: Variable) -> tuple[Array, Array]:

@@ -47,24 +47,26 @@ class Hdf5Chunks(NamedTuple):
             remote.open(path, block_size=_INDEX_BYTES) if remote else nullcontext(path) as source,
             h5py.File(source, "r", locking=False) as file,
         ):
-            array = file.get(name)
-            if getattr(array, "shape", None) != shape or array.file.filename != file.filename:
+            # h5py's high-level objects would take longer than opening the file.
+            link = name.encode()
+            array: Any = h5py.h5o.open(file.id, link) if link in file.id else None
+            if getattr(array, "shape", None) != shape or array.fileno != file.id.fileno:
                 return None
-            if array.dtype.newbyteorder("=") != dtype.newbyteorder("="):
-                return None
-            settings, starts, sizes = array.id.get_create_plist(), *np.full((2, *grid), -1)
+            stored, settings = array.dtype, array.get_create_plist()
             filters = tuple(settings.get_filter(k)[0] for k in range(settings.get_nfilters()))
-            if filters not in _KNOWN or file.userblock_size:
+            if stored.newbyteorder("=") != dtype.newbyteorder("=") or filters not in _KNOWN:
                 return None
-            if array.chunks:
-                array.id.chunk_iter(partial(_note, array.chunks, starts, sizes))
-            elif (offset := array.id.get_offset()) is not None:
+            if file.userblock_size:
+                return None
+            chunks = settings.get_chunk() if settings.get_layout() == h5py.h5d.CHUNKED else None
+            starts, sizes = np.full((2, *grid), -1)
+            if chunks:
+                array.chunk_iter(partial(_note, chunks, starts, sizes))
+            elif (offset := array.get_offset()) is not None:
                 corners = np.ravel_multi_index(np.ix_(*(x[:-1] for x in edges)), shape)
                 starts = offset + dtype.itemsize * corners
                 sizes = dtype.itemsize * math.prod(np.ix_(*map(np.diff, edges)))
-            return cls(
-                path, remote, array.dtype, edges, array.chunks, filters, starts, np.asarray(sizes)
-            )
+            return cls(path, remote, stored, edges, chunks, filters, starts, np.asarray(sizes))
 
     def read_into(self, index: Shape, piece: Region, out: Array, scratch: Scratch) -> None:
         region = cell(self.edges, index)

@@ -77,7 +77,7 @@ class NetcdfArray(Source):
         Labels are read now, and share their memory with the `earlier` file's if they are equal.
         """
         if is_label:
-            self._held = self[whole(self.shape)]
+            self._held = self._attempt(lambda: self._variable.values)
             if earlier and earlier._held is not None and _same_bits(earlier._held, self._held):
                 self._held = earlier._held
         elif math.prod(self.grid) <= _FEW_CHUNKS:
