@@ -168,7 +168,9 @@ class AlongAxes(Operator):
             found = self.as_given([np.broadcast_to(x, probed.shape)[at] for x in positions])
             pairs = zip(self.axes, found, strict=True)
             place = ", ".join(f"{axis.name} = {axis.show(x.item())}" for axis, x in pairs)
-            raise OffGridError(f"the position {place} is off the grid, and off_grid is 'error'")
+            is_named = all(axis.name for axis in self.axes)
+            point = f"the position {place}" if is_named else "a point of the target"
+            raise OffGridError(f"{point} is off the grid, and off_grid is 'error'")
         if not self._has_fill and np.isnan(probed).any():
             raise OffGridError(
                 f"some positions are off the grid or NaN, and {self.dtype} has no missing value "

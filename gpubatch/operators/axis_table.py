@@ -41,7 +41,7 @@ class ColumnNodes(NamedTuple):
 
 
 class AxisSpec(NamedTuple):
-    name: str
+    name: str  # empty if its positions would mean nothing to a user
     size: int
     nodes: Array | ColumnNodes | None  # None for 0..n-1
     positions: DType

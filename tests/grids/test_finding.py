@@ -379,3 +379,8 @@ def test_radians_with_no_units_are_not_taken_for_degrees(per_cell):
     for name in ("lat", "lon"):
         data[name].attrs["units"] = "radians"
     assert gpubatch.interp(data, grid=20).sizes["lon"] == 18
+
+
+def test_a_forbidden_point_is_not_named_by_an_index():
+    with pytest.raises(ValueError, match="a point of the target is off the grid"):
+        gpubatch.interp(regional(), grid=10, off_grid="error")

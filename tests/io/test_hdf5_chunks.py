@@ -116,3 +116,16 @@ def test_a_plain_chunk_is_read_into_a_wider_window(tmp_path, rng, contiguous):
     os.truncate(path, path.stat().st_size - 2**20)
     with pytest.raises(StoreError, match="truncated"):
         array.read_into(whole(values.shape), window[..., 1:-2], fresh)
+
+
+@pytest.mark.parametrize("options", [{}, {"zlib": True}, {"fletcher32": True}])
+@pytest.mark.parametrize("group", ["", "g"])
+def test_a_variable_named_as_another_dimension_keeps_its_values(tmp_path, group, options):
+    with netCDF4.Dataset(path := tmp_path / "in.nc", "w") as file:
+        held = file.createGroup(group) if group else file
+        for dim in ("x", "depth"):
+            held.createDimension(dim, 4)
+        held.createVariable("depth", "f4", ("x",), **options)[:] = [10, 20, 30, 40]
+    data = open_dataset(Location(str(path), {}), "input", group).variables["depth"].data
+    for each in (data, data.by_library()):
+        assert each[whole((4,))].tolist() == [10, 20, 30, 40]

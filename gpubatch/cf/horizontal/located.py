@@ -14,7 +14,7 @@ from gpubatch.grids.grid import Grid
 from gpubatch.grids.lines import Line
 from gpubatch.operators.cells import bounds_of
 
-_NEARLY_ROUND = 0.9 * math.tau
+_NEARLY_ROUND = 0.8 * math.tau
 
 
 @dataclass(frozen=True, eq=False)

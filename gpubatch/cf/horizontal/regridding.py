@@ -206,7 +206,7 @@ def _reader_of(target: Rectilinear) -> PositionReader:
 def _index_axis(size: int, positions: DType, method: Method, off_grid: Any) -> AxisSpec:
     """A method that copies a cell's value has one for all of that cell."""
     extent = (-0.5, size - 0.5) if method.copies_bits else None
-    return AxisSpec("index", size, None, positions, Rules(off_grid, extent=extent))
+    return AxisSpec("", size, None, positions, Rules(off_grid, extent=extent))
 
 
 def _axis(line: Line, positions: DType, method: Method, off_grid: Any) -> AxisSpec:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import posixpath
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from gpubatch.io.shuffle import unshuffle
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters
 _INDEX_BYTES = 2**14  # asked for at a time: the list of chunks lies in small pieces among them
+_BESIDE_A_DIMENSION = "_nc4_non_coord_"  # before the name of a variable, if a dimension has it too
 _SHORTEST_ROW = 2048  # bytes, that repay Python's time for a buffer
 _MOST_BUFFERS = 1024  # that the system fills in one call
 _KNOWN = ((), (_DEFLATE,), (_SHUFFLE,), (_SHUFFLE, _DEFLATE))
@@ -48,8 +50,9 @@ class Hdf5Chunks(NamedTuple):
             h5py.File(source, "r", locking=False) as file,
         ):
             # h5py's high-level objects would take longer than opening the file.
-            link = name.encode()
-            array: Any = h5py.h5o.open(file.id, link) if link in file.id else None
+            group, _, own = name.rpartition("/")
+            links = (posixpath.join(group, x + own).encode() for x in (_BESIDE_A_DIMENSION, ""))
+            array: Any = next((h5py.h5o.open(file.id, x) for x in links if x in file.id), None)
             if getattr(array, "shape", None) != shape or array.fileno != file.id.fileno:
                 return None
             stored, settings = array.dtype, array.get_create_plist()

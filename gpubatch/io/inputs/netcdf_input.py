@@ -212,8 +212,11 @@ def _open_uncached(path: str, group: str | None, mode: Any) -> Any:
     """By default the library keeps 64 MiB of decoded chunks for each variable of each open file."""
     root = netCDF4.Dataset(path, mode)
     if root.data_model.startswith("NETCDF4"):
-        for variable in (root[group] if group else root).variables.values():
-            variable.set_var_chunk_cache(size=0)
+        held = root[group] if group else root
+        for name, variable in held.variables.items():
+            # The library reopens it by name, and would get a dimension's zeros in its place.
+            if name not in held.dimensions or variable.dimensions[:1] == (name,):
+                variable.set_var_chunk_cache(size=0)
     return root
 
 
