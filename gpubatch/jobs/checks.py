@@ -89,12 +89,12 @@ def leaves_gaps(field: Field) -> bool:
         given = [*step.variables[1:], *step.targets]
         if step.operator.spec.blend.turn and step.operator.method.takes_cells:
             return True  # directions may cancel
-        if any(x.is_lazy or x.nbytes > _MOST_SCANNED_BYTES for x in given):
+        few = step.operator.outermost_positions()
+        if not few and any(x.is_lazy or x.nbytes > _MOST_SCANNED_BYTES for x in given):
             if step.columns or any(x != x for x in rules):
                 return True
             continue
         rules = [0 if is_numeric(x) or x == "error" else x for x in rules]
-        few = step.operator.outermost_positions()
         slabs = [(few, None)] if few else _PositionSlabs(step, None).read(sampled=False)
         if any(np.isnan(step.operator.probe(*x, rules)).any() for x in slabs):
             return True
