@@ -38,8 +38,10 @@ def rows(settings: Settings) -> Iterator[Row]:
             _with_two_jobs, partial(grid_inputs.model_levels, *((2, 40) if tiny else (60, 500)))
         ),
     }
+    # A quarter of the cells, so that xESMF's weights fit in memory.
+    coarser = partial(grid_inputs.ocean, fields, 60 if tiny else 500)
     for method in ("linear", "conservative") if settings.xesmf else ():
-        races[f"curvilinear, {method}, beside xESMF"] = partial(_with_xesmf, ocean, 0.25, method)
+        races[f"curvilinear, {method}, beside xESMF"] = partial(_with_xesmf, coarser, 0.5, method)
     for name, run in races.items():
         if settings.wants(name):
             with scratch(settings.folder) as folder:

@@ -22,7 +22,8 @@ NOTHING = Sum(-0.0)  # the one number whose addition changes no other
 
 
 def add_weighted(total: Number, weight: Number, value: Number) -> Number:
-    return total if weight == Sum(0) else total + weight * value
+    product = weight * value
+    return total + (Sum(NOTHING) if weight == Sum(0) else product)
 
 
 def build_band(jit: Compiler, Index: Cast) -> Formula:

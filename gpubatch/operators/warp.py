@@ -17,7 +17,7 @@ from gpubatch.planning.workload import Workload
 # For an axis of the source, fills an array with the positions of a region of the target.
 type PositionReader = Callable[[int, Region, Array], None]
 
-_MEMBERS_TOGETHER = 4  # that repay locating each position
+_MEMBERS_TOGETHER = 8  # that repay locating each position
 
 
 class Warp(Operator):

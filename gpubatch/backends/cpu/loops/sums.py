@@ -13,10 +13,12 @@ from gpubatch.formulas.averages import NOTHING, Sum
 from gpubatch.formulas.blend import build_store
 from gpubatch.formulas.conversion import build_decoding, build_load, build_put
 from gpubatch.formulas.dialect import MAX_AXES, Compiler, Formula, Numbers, Pointer
+from gpubatch.formulas.indexing import generate_loads
 from gpubatch.formulas.slots import BAD_COLUMN, FILLS
 from gpubatch.formulas.spec import Blend, bytes_of
 
 SUM_BYTES = 8
+_TAPS_AT_ONCE = 4  # for each load and store of a line's sums
 
 
 def build_batch_lines(jit: Compiler, blend: Blend) -> Formula:
@@ -184,18 +186,21 @@ def _build_line(jit: Compiler, blend: Blend, axis: int) -> Formula:
     Source, read = _source_of(jit, blend, axis)
     Word, parts, skips, decoding = blend.word, blend.parts, blend.skips, build_decoding(jit, blend)
 
-    def add_to(
-        sums: Pointer, room: int, weight: float, values: Numbers, step: int, count: int
-    ) -> None:
+    def add_to(sums: Numbers, band: Numbers, values: Numbers, step: int, count: int) -> None:
+        (totals, room), (weights, tap_words) = sums, band
         for item in range(count):
             for part in range(parts):
                 steps, at = (0, 0, 0, room if axis else parts - 1 - 2 * part), item * parts + part
-                value, valid = read(values, item * step + part, steps, steps)
-                sums[at] = add(sums[at], weight, value)
+                total, share = totals[at], totals[at + room * skips]
+                for tap in range(len(weights)):
+                    value, valid = read(values, item * step + part + tap * tap_words, steps, steps)
+                    total, share = add(total, weights[tap], value), add(share, weights[tap], valid)
+                totals[at] = total
                 if skips:
-                    sums[at + room] = add(sums[at + room], weight, valid)
+                    totals[at + room] = share
 
-    add_line = jit(add_to)
+    add_line, word_bytes = jit(add_to), bytes_of(Source)
+    weights_from = jit(generate_loads(_TAPS_AT_ONCE))
 
     def sum_line(scratch: int, corner: int, count: int, bands: Numbers) -> int:
         job = view(scratch, CALL)
@@ -206,14 +211,19 @@ def _build_line(jit: Compiler, blend: Blend, axis: int) -> Formula:
         for half in range(1 + skips):
             for at in range(count * parts):
                 sums[half * room + at] = NOTHING
-        for tap in range(taps):
-            words = view(inner(scratch, corner + tap * plan.axis_bytes[axis], count, bands), Source)
-            if axis > 0 or plan.line_words == parts:
-                add_line(sums, room, parameters[start + tap], (words, decoded), parts, count)
+        is_dense, tap_bytes = axis > 0 or plan.line_words == parts, plan.axis_bytes[axis]
+        together = taps - taps % _TAPS_AT_ONCE if axis == 0 and is_dense else 0
+        for tap in range(0, together, _TAPS_AT_ONCE):
+            values = (view(corner + tap * tap_bytes, Source), decoded)
+            band = (weights_from(parameters, start + tap), tap_bytes // word_bytes)
+            add_line((sums, room), band, values, parts, count)
+        for tap in range(together, taps):
+            values = (view(inner(scratch, corner + tap * tap_bytes, count, bands), Source), decoded)
+            one = ((parameters[start + tap],), 0)
+            if is_dense:
+                add_line((sums, room), one, values, parts, count)
             else:
-                add_line(
-                    sums, room, parameters[start + tap], (words, decoded), plan.line_words, count
-                )
+                add_line((sums, room), one, values, plan.line_words, count)
         return int(address)
 
     return jit(sum_line)
