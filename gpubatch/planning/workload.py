@@ -45,11 +45,11 @@ class Workload(NamedTuple):
     expected_bytes: int  # how many of those the whole output is expected to need at once
     stencil_bytes: int  # and the fewest that will do
     stored_chunk_bytes: int = 0
-    covering: Shape = ()  # the piece that a slab should be, if not `natural`
     extras: tuple[Extra, ...] = ()
     variables: int = 1
     together: int = 1  # members that a slab should have, to share the cost of its tables
     cast_itemsize: int = 0  # of the temporaries that `output.dtype` needs
+    covering: Shape = ()  # the piece that a slab should be, if not `natural`
 
     @property
     def whole(self) -> Shape:
