@@ -6,7 +6,7 @@ import numpy as np
 
 from gpubatch.backends.cpu.loops import memory
 from gpubatch.backends.cpu.loops.memory import CACHE_LINE, CALL, SCHEDULE, TILE
-from gpubatch.backends.cpu.loops.pointers import move, prefetch, view
+from gpubatch.backends.cpu.loops.pointers import move, prefetch, select, view
 from gpubatch.formulas import slots
 from gpubatch.formulas.blend import build_fills, build_sample
 from gpubatch.formulas.conversion import build_decoding, build_encode, build_put
@@ -15,6 +15,7 @@ from gpubatch.formulas.indexing import generate_loads
 from gpubatch.formulas.spec import Blend, bytes_of
 
 _GATHER_BYTES = 16384  # stays in the first-level cache
+_MOST_ROWS_TOGETHER = 4  # of a stencil, each with its address in a register
 
 
 def gathered_points(blend: Blend) -> int:
@@ -143,7 +144,7 @@ def _build_write(jit: Compiler, blend: Blend) -> Formula:
 
     def spread(scratch: int, out: int, stride: int, count: int) -> None:
         for point in range(count):
-            move(out + point * stride, scratch + memory.STAGING + point * nbytes, nbytes)
+            move(out + point * stride, scratch + memory.STAGING, point * nbytes, nbytes)
 
     if not blend.target:
         return jit(spread)
@@ -189,7 +190,16 @@ def _build_run(jit: Compiler, blend: Blend, Index: Cast, inner: int) -> Formula:
                 blended = sample(taps, point * row_words + part, around, weights)
                 words[(start + point) * parts + part] = blended
 
-    blend_points = jit(blend_gathered)
+    def fill(states: Pointer, state: int, constants: Pointer, points: int, words: Pointer) -> None:
+        for part in range(parts):
+            fills = fills_of(constants, slots.FILLS + part)
+            for point in range(points):
+                worst, word = min(states[point], state), point * parts + part
+                picked = pick(fills, Index(worst - slots.BAD_COLUMN))
+                # Under an `if`, LLVM would scatter.
+                words[word] = select(worst < 0, picked, words[word])
+
+    blend_points, fill_points = jit(blend_gathered), jit(fill)
 
     def apply_run(
         scratch: int, at: int, tables: int, values: int, out: int, state: int, ahead: Numbers
@@ -212,13 +222,7 @@ def _build_run(jit: Compiler, blend: Blend, Index: Cast, inner: int) -> Formula:
                 gather(job.schedule, values, at + memory.CORNERS + start * index_bytes, count, taps)
                 blend_points(gathered, tables, start, count, words)
         if min(tile.worst, state) < 0:
-            states = view(at + memory.STATES, Index)
-            for part in range(parts):
-                fills = fills_of(constants, slots.FILLS + part)
-                for point in range(points):
-                    worst, word = min(states[point], Index(state)), point * parts + part
-                    fill = pick(fills, Index(worst - slots.BAD_COLUMN))
-                    words[word] = fill if worst < 0 else words[word]
+            fill_points(view(at + memory.STATES, Index), Index(state), constants, points, words)
         if packed != out:
             write(scratch, out, stride, points)
 
@@ -229,28 +233,28 @@ def _build_gather(jit: Compiler, blend: Blend, Index: Cast, inner: int) -> Formu
     parts, word_bytes, taps = blend.parts, bytes_of(blend.source_word), blend.taps[inner]
     rows, batch, nbytes = math.prod(blend.taps) // taps, gathered_points(blend), parts * word_bytes
     row_bytes, axes_after = taps * nbytes, len(blend.taps) - inner
+    together = max(n for n in range(1, _MOST_ROWS_TOGETHER + 1) if rows % n == 0)
+    offsets_of = jit(generate_loads(together))
 
     def gather(plan: int, values: int, table: int, count: int, target: int) -> None:
         schedule, corners = view(plan, SCHEDULE), view(table, Index)
         step = schedule.axis_words[schedule.axes - axes_after]
         stencil_rows = view(schedule.stencil_rows, np.int64)
-        if rows == 2 and step == parts:
-            below = stencil_rows[1]
-            for point in range(count):
-                corner, to = values + corners[point] * word_bytes, target + point * row_bytes
-                move(to, corner, row_bytes)
-                move(to + batch * row_bytes, corner + below, row_bytes)
+        if taps == 1 or step == parts:
+            # Neighbouring taps in one load: faster than the processor's own gather.
+            for first in range(0, rows, together):
+                offsets = offsets_of(stencil_rows, first)
+                for point in range(count):
+                    corner = corners[point] * word_bytes
+                    for row in range(together):
+                        to = target + ((first + row) * batch + point) * row_bytes
+                        move(to, values + offsets[row], corner, row_bytes)
             return
         for row in range(rows):
             source, to = values + stencil_rows[row], target + row * batch * row_bytes
-            if taps == 1 or step == parts:
-                # Neighbouring taps in one load: faster than the processor's own gather.
-                for point in range(count):
-                    move(to + point * row_bytes, source + corners[point] * word_bytes, row_bytes)
-            else:
-                for point in range(count):
-                    for tap in range(taps):
-                        origin = source + (corners[point] + tap * step) * word_bytes
-                        move(to + point * row_bytes + tap * nbytes, origin, nbytes)
+            for point in range(count):
+                for tap in range(taps):
+                    offset = (corners[point] + tap * step) * word_bytes
+                    move(to + point * row_bytes + tap * nbytes, source, offset, nbytes)
 
     return jit(gather)

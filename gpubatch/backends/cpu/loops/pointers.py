@@ -20,15 +20,16 @@ def _view(_typing: Any, address: Any, kind: Any) -> Any:
     return target(types.int64, kind), generate
 
 
-def _move(_typing: Any, target: Any, source: Any, nbytes: Any) -> Any:
-    """Copy bytes. A constant count becomes one load and one store."""
+def _move(_typing: Any, target: Any, source: Any, offset: Any, nbytes: Any) -> Any:
+    """Copy bytes from `source + offset`. A constant count becomes one load and one store."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         to, origin = (builder.inttoptr(address, _BYTES) for address in arguments[:2])
         copy = builder.module.declare_intrinsic("llvm.memcpy", [_BYTES, _BYTES, ir.IntType(64)])
-        builder.call(copy, [to, origin, arguments[2], ir.IntType(1)(0)])
+        origin = builder.gep(origin, [arguments[2]])
+        builder.call(copy, [to, origin, arguments[3], ir.IntType(1)(0)])
 
-    return types.void(types.int64, types.int64, types.int64), generate
+    return types.void(*[types.int64] * 4), generate
 
 
 def _call(_typing: Any, stage: Any, values: Any) -> Any:
