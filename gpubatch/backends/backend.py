@@ -68,7 +68,6 @@ class ThreadContext(ABC):
         self.backend, self.host, self.device, self.watch = backend, host, device, Stopwatch()
         self.scratch, self.values = Buffers(np.empty), host
         self.threads: int | None = None  # that a kernel may use, as for `Kernel.launch`
-        self.counts_missing = True  # outputs, for a caller that reports them
         self._compiled: set[Hashable] = set()
 
     @abstractmethod

@@ -38,7 +38,7 @@ class Positions:
     variables: tuple[Variable, ...]
     dims: tuple[str, ...]  # that they are lined up with
     combine: Callable[[list[Array]], Array] | None = None
-    is_elementwise: bool = True  # `combine`, so that it may take a piece at a time
+    fill: Callable[[list[Array], Array], None] | None = None  # the same, into the host's memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +221,7 @@ def _resolve_step(
                 tuple(columns.variables),
                 values.dims,
                 columns.combiner(1 + geometry.axes[0]),
-                not columns.bounds,
+                columns.filler(),
             )
         )
     try:

@@ -5,8 +5,9 @@ import re
 import numpy as np
 
 from gpubatch.cf.conventions import CAM_TERMS, FORMULA_ATTRIBUTES, pairs_in, units_of
-from gpubatch.cf.levels import FORMULAS, Columns, columns_by
+from gpubatch.cf.levels import Columns, columns_by
 from gpubatch.cf.variable import Dataset, Variable
+from gpubatch.formulas.vertical import FORMULAS
 
 _HYBRID = "atmosphere_hybrid_sigma_pressure_coordinate"
 _CDO_HYBRID = "hybrid_sigma_pressure"

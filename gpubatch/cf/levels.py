@@ -9,37 +9,14 @@ from typing import Any
 import numpy as np
 
 from gpubatch.arrays import Array, DType
+from gpubatch.backends.cpu.levels import fill_nodes
 from gpubatch.cf import units
 from gpubatch.cf.variable import Variable
 from gpubatch.errors import suggest
+from gpubatch.formulas.vertical import FORMULAS
 
 _PRESSURE = {"standard_name": "air_pressure", "positive": "down"}
 _HEIGHT = {"standard_name": "altitude", "positive": "up"}
-
-# By standard name, from CF's appendix D. Each form is known by the terms that it takes.
-FORMULAS: dict[str, list[Callable[..., Any]]] = {
-    "atmosphere_hybrid_sigma_pressure_coordinate": [
-        lambda ap, b, ps: ap + b * ps,
-        lambda a, b, ps, p0: a * p0 + b * ps,
-    ],
-    "atmosphere_sigma_coordinate": [
-        lambda sigma, ps, ptop: ptop + sigma * (ps - ptop),
-        lambda sigma, ps: sigma * ps,
-    ],
-    "atmosphere_ln_pressure_coordinate": [lambda p0, lev: p0 * np.exp(-lev)],
-    "atmosphere_hybrid_height_coordinate": [lambda a, b, orog: a + b * orog],
-    "ocean_sigma_coordinate": [lambda sigma, eta, depth: eta + sigma * (depth + eta)],
-    "ocean_s_coordinate_g1": [
-        lambda s, c, eta, depth, depth_c: (
-            (still := depth_c * s + (depth - depth_c) * c) + eta * (1 + still / depth)
-        )
-    ],
-    "ocean_s_coordinate_g2": [
-        lambda s, c, eta, depth, depth_c: (
-            eta + (eta + depth) * (depth_c * s + depth * c) / (depth_c + depth)
-        )
-    ],
-}
 _TERMS_WITH_UNITS = ("ps", "ap", "p0", "ptop", "orog", "eta", "depth", "depth_c")
 _NEVER_ZERO = {"ps", "p0"}
 
@@ -71,6 +48,13 @@ class Columns:
         if self.formula is None and not self.bounds:
             return None
         return partial(_with_bounds, self.formula, self.dtype, [*self.terms], [*self.bounds], axis)
+
+    def filler(self) -> Callable[[list[Array], Array], None] | None:
+        """What does the same on the host with no temporary arrays, where there are no bounds."""
+        if self.formula is None or self.bounds:
+            return None
+        form = FORMULAS[self.formula].index(_form(self.formula, frozenset(self.terms)))
+        return partial(fill_nodes, self.formula, form)
 
 
 def _combine(formula: str | None, dtype: DType, arrays: dict[str, Array]) -> Array:

@@ -7,6 +7,7 @@ import typer
 
 from gpubatch import __version__
 from gpubatch.cli.bench import bench
+from gpubatch.cli.imports import import_without_extras
 from gpubatch.cli.outcome import AsJson, print_json, reporting_errors
 
 if TYPE_CHECKING:
@@ -49,7 +50,9 @@ def _load(job_file: Path | dict[str, Any], settings: list[str] | None) -> "Job":
     """Load a job before the slow imports, so that a mistake in it is reported at once."""
     from gpubatch.config.loading import load_job
 
-    return load_job(job_file, settings or ())
+    job = load_job(job_file, settings or ())
+    import_without_extras()
+    return job
 
 
 def _print_version(asked: bool) -> None:

@@ -59,8 +59,8 @@ def _computed(field: Field, threads: int | None, device: str) -> Array:
     if isinstance(data, np.ndarray):
         field = replace(field, values=replace(values, data=in_parts(data)))
     plan = plan_in_chunks(field, MOST_COPIED_BYTES)
-    evaluator, context = SlabEvaluator.of(plan), open_backend(device).new_context()
-    context.threads, context.counts_missing = threads, False
+    evaluator, context = SlabEvaluator.of(plan, counts=False), open_backend(device).new_context()
+    context.threads = threads
     out = np.empty(field.shape, field.encoding.stored)
     for region in map(plan.region, plan.indices()):
         out[region] = evaluator.evaluate(region, context).values[0]
@@ -74,7 +74,7 @@ def _evaluated(
     if 0 in field.shape:
         return np.empty(field.shape, field.encoding.stored)
     context = open_backend(device).new_context(is_brief=True)
-    context.threads, context.counts_missing = threads, False
+    context.threads = threads
     return SlabEvaluator([field], window).evaluate(region, context).values[0, ...]
 
 

@@ -30,21 +30,21 @@ class SlabEvaluator:
         self._kept: dict[Hashable, Any] = {}
 
     @classmethod
-    def of(cls, plan: Plan) -> Self:
+    def of(cls, plan: Plan, *, counts: bool = True) -> Self:
         fields = plan.reading({x: CachedArray(x.data) for x in plan.cached}).fields
-        return cls(fields, plan.window, plan.shards or plan.chunks)
+        return cls(fields, plan.window, (plan.shards or plan.chunks) if counts else None)
 
     def evaluate(self, region: Region, context: ThreadContext) -> Result:
         """A slab of each variable as it is stored, in the context's buffers.
 
-        Missing outputs are counted in each stored object.
+        Missing outputs are counted in each stored object, if it has a `unit`.
         """
         fields, shape = self._fields, (len(self._fields), *shape_of(region))
         is_direct = self._operator.writes(fields[0].encoding)
         encodings = [x.encoding if is_direct else x.operator.encoding for x in fields]
         with naming_failures("interpolate", fields[0].name, region):
             memory = context.host.take("out", shape, encodings[0].stored)
-            objects = [x for _, x in pieces(region, self._edges)] if self._edges else [region]
+            objects = [x for _, x in pieces(region, self._edges)] if self._edges else []
             target = Target(memory, encodings, objects)
             try:
                 reader = Reader(fields, context, self._kept)

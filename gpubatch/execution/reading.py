@@ -8,15 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpubatch.arrays import Array, Region
-from gpubatch.arrays.regions import (
-    contiguous_chunks,
-    cut,
-    pieces,
-    regular_edges,
-    shape_of,
-    whole,
-    within,
-)
+from gpubatch.arrays.regions import cut, pieces, shape_of, within
 from gpubatch.arrays.source import Source
 from gpubatch.backends.backend import ThreadContext
 from gpubatch.cf.fields import Field
@@ -24,8 +16,6 @@ from gpubatch.cf.variable import Variable
 from gpubatch.errors import GpubatchError, JobFailedError, StoreError
 from gpubatch.operators.contract import VALUES
 from gpubatch.planning.workload import READ_GROUP_BYTES
-
-_COMBINED_AT_ONCE = 2**17
 
 
 def region_of(variable: Variable, dims: Sequence[str], region: Region) -> Region:
@@ -71,22 +61,12 @@ class Reader:
         if not given.combine and arrays[0].flags.c_contiguous:
             return arrays[0]
         with context.watch.measure("host_to_host", max(x.nbytes for x in arrays)):
-            if not (given.combine and given.is_elementwise):
+            if given.fill:
+                shape = np.broadcast_shapes(*(x.shape for x in arrays))
+                given.fill(arrays, ordered := context.host.take(given, shape, dtype))
+            else:
                 array = given.combine(arrays) if given.combine else arrays[0]
                 (ordered := context.host.take(given, array.shape, dtype))[...] = array
-                return np.asarray(ordered)
-            # In pieces, so that a formula's temporary arrays stay in the cache.
-            shape = np.broadcast_shapes(*(x.shape for x in arrays))
-            ordered, piece = (
-                context.host.take(given, shape, dtype),
-                contiguous_chunks(shape, 1, _COMBINED_AT_ONCE),
-            )
-            for _, part in pieces(whole(shape), regular_edges(shape, piece)):
-                own = (
-                    tuple(y if n > 1 else slice(n) for y, n in zip(part, x.shape, strict=True))
-                    for x in arrays
-                )
-                ordered[part] = given.combine([x[y] for x, y in zip(arrays, own, strict=True)])
         return np.asarray(ordered)
 
     def knows(self, number: int) -> bool:

@@ -62,7 +62,7 @@ class GraticuleSearch:
         self._box = x[0, 0], y[0, 0], x[:, 1].max(), y[:, 1].max()
         east = grid.x.all_nodes[columns]
         east = east + 360 * np.rint((x.mean(axis=1) - east) / 360)
-        self._lines = np.radians(east), np.radians(grid.y.all_nodes[rows])
+        self._lines = np.radians(east), np.sin(np.radians(grid.y.all_nodes[rows]))
         rows, columns = rows - region[0].start, columns - region[1].start
         self._cells = (rows[:, None] * len(columns) + columns).ravel()
 

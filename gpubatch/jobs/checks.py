@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubatch.arrays import Array
+from gpubatch.arrays import Array, Region
 from gpubatch.backends.registry import open_backend
 from gpubatch.cf.contents import Contents
 from gpubatch.cf.fields import Field, Step
@@ -18,6 +18,7 @@ from gpubatch.operators.fills import count_causes, is_numeric
 from gpubatch.planning.blocks import block_region, grid_of
 
 _MOST_SAMPLED = 16  # slabs
+_CORNER_SIDE = 16  # of what is looked at before any whole slab
 _MOST_SCANNED_BYTES = 2**30
 
 
@@ -34,15 +35,22 @@ class _PositionSlabs:
 
     def read(self, *, sampled: bool) -> Iterator[tuple[list[Array], Array | None]]:
         """The positions and the nodes of each, or of some from the first to the last."""
-        operator = self.step.operator
-        reader = Reader([self.step], open_backend("cpu").new_context(), {})
+        reader = _reader_of(self.step)
         sample = np.unique(
             np.linspace(0, self.count - 1, min(self.count, _MOST_SAMPLED)).astype(int)
         )
         for number in sample if sampled else range(self.count):
             index = tuple(map(int, np.unravel_index(number, self._grid)))
             region = block_region(self.step.shape, self._slab, index)
-            yield operator.read_positions(region, reader), operator.read_nodes(region, reader)
+            yield _read(self.step, region, reader)
+
+
+def _reader_of(step: Step) -> Reader:
+    return Reader([step], open_backend("cpu").new_context(), {})
+
+
+def _read(step: Step, region: Region, reader: Reader) -> tuple[list[Array], Array | None]:
+    return step.operator.read_positions(region, reader), step.operator.read_nodes(region, reader)
 
 
 def share_off_grid(plan: Plan) -> tuple[float, bool]:
@@ -137,7 +145,7 @@ def check_some_on_grid(field: Field, plan: Plan | None = None) -> None:
     for step in field.steps:
         is_lazy = any(x.is_lazy for x in step.variables[1:])
         if not (is_lazy or all(x.has_own_rule for x in step.axes) or _starts_on_grid(step)):
-            _check_step(step, _PositionSlabs(step, plan))
+            _check_step(step, plan)
 
 
 def _starts_on_grid(step: Step) -> bool:
@@ -153,8 +161,14 @@ def _starts_on_grid(step: Step) -> bool:
     return True
 
 
-def _check_step(step: Step, slabs: _PositionSlabs) -> None:
+def _check_step(step: Step, plan: Plan | None) -> None:
     rules = ["clamp" if axis.has_own_rule else math.nan for axis in step.axes]
+    corner = tuple(slice(0, min(size, _CORNER_SIDE)) for size in step.shape)
+    if all(step.shape):
+        probed = step.operator.probe(*_read(step, corner, _reader_of(step)), rules)
+        if not np.isnan(probed).all():
+            return
+    slabs = _PositionSlabs(step, plan)
     extremes: list[list[Any]] = [[] for _ in range(len(step.axes) + 1)]
     for positions, nodes in slabs.read(sampled=False):
         off_grid, total = _count_off_grid(step, positions, nodes, rules)

@@ -97,4 +97,4 @@ class Intermediate:
         memory = self.context.values.take((operator, "out"), (len(stack), *shape), operator.dtype)
         least = self.work.members(shape) * self.work.stencil_bytes
         limit = max(least, self._limit - self.work.device_memory(shape, 0))
-        return operator.apply(region, self._inputs, Target(memory, stack, [region]), limit).values
+        return operator.apply(region, self._inputs, Target(memory, stack, []), limit).values

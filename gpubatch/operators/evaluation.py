@@ -49,8 +49,8 @@ class Evaluation:
         ]
         self._are_kept = are_all and region != whole(operator.shape)
         # Counting is also the cheapest way to find a position that a rule forbids.
-        context = inputs.context
-        self._counts = not context.is_resident and (context.counts_missing or operator.may_refuse)
+        can_count = not inputs.context.is_resident
+        self._counts = can_count and (bool(target.pieces) or operator.may_refuse)
         self.positions, self._on_device = self._once("positions", self._read_positions)
 
     def result(self, limit: float) -> Result:
@@ -72,7 +72,8 @@ class Evaluation:
         else:
             for window, some in passes():
                 operator.apply_pass(window, some, self)
-        return Result(self.out, self._count_missing())
+        missing = self._count_missing()
+        return Result(self.out, missing if self._target.pieces else [])
 
     def take(self, use: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         return self._inputs.context.values.take((self._operator.owner, use), shape, dtype)
@@ -88,7 +89,8 @@ class Evaluation:
         program = operator.stacked
         if not self._counts:  # so nothing would take the causes off the NaNs
             program = program._replace(fills=operator.program.fills)
-        kernel = self._inputs.once(operator, partial(context.backend.compile, program))
+        key = (operator, self._counts)
+        kernel = self._inputs.once(key, partial(context.backend.compile, program))
         pairs = tuple(zip(sources, self._target.encodings, strict=True))
         context.run(kernel, Call(values, positions, out, self._nodes, window.origins, pairs, lost))
         is_lost, value = (False, 0) if lost is None else backend_of(lost).to_host(lost)
@@ -132,7 +134,7 @@ class Evaluation:
         if not self._counts:
             self._check_positions()
             return []
-        local = [within(piece, self.region) for piece in pieces]
+        local = [within(piece, self.region) for piece in pieces or [self.region]]
         if out.dtype == operator.dtype and out.dtype.kind in "fc":
             counts = [fills.count_causes(out[k, *at]) for k in range(len(out)) for at in local]
             if any(forbidden for _, forbidden in counts):

@@ -39,7 +39,7 @@ class Moving(Operator):
             )
             out[...] = found.values
             totals = [
-                Missing(*map(int.__add__, *x)) for x in zip(totals, found.missing, strict=False)
+                Missing(*map(int.__add__, *x)) for x in zip(totals, found.missing, strict=True)
             ]
         return Result(target.memory, totals)
 

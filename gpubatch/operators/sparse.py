@@ -107,8 +107,7 @@ class SparseOperator(Operator):
 
     def apply(self, region: Region, inputs: Inputs, target: Target, limit: float) -> Result:
         block, new, context = self._block(region), self._placement.new, inputs.context
-        fills = context.is_resident, context.counts_missing
-        key = (self.signature, context.backend, context.backend.current, fills)
+        key = (self.signature, context.backend, context.backend.current)
         if "kernel" not in (kept := block.kept.setdefault(key, {})):
             kept.setdefault("kernel", self._kernel_for(block, region[new]))
         kernel: Operator = kept["kernel"]

@@ -1,12 +1,16 @@
 """Positions in other units, and the ways in which files state model levels."""
 
+import inspect
+
 import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
 import gpubatch
+from gpubatch.backends.cpu.levels import fill_nodes
 from gpubatch.errors import JobRefusedError
+from gpubatch.formulas.vertical import FORMULAS
 from tests.helpers import line
 
 PRESSURES = line([1, 2, 3, 4], "f8", [100000, 85000, 50000, 100], "p", {"units": "Pa"})
@@ -135,3 +139,31 @@ def test_interp_takes_arrays_as_terms():
     terms = {"a": data.hyam, "b": data.hybm, "ps": data.PS, "p0": 1e5}
     axis = {"from": {"formula": HYBRID, "terms": terms}, "to": [30000]}
     assert_allclose(gpubatch.interp(data.v, {"lev": axis}), [[30000] * 2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "form"), [(name, k) for name, forms in FORMULAS.items() for k in range(len(forms))]
+)
+@pytest.mark.parametrize(("dtype", "order"), [("f4", (0, 1, 2, 3)), ("f8", (0, 3, 1, 2))])
+def test_compiled_formulas_give_numpys_nodes(name, form, dtype, order):
+    formula, rng = FORMULAS[name][form], np.random.default_rng(0)
+    shapes = dict.fromkeys(("p0", "ptop", "depth_c"), (1, 1, 1, 1))
+    shapes |= dict.fromkeys(("orog", "depth"), (1, 1, 1, 37))
+    shapes |= dict.fromkeys(("ps", "eta"), (2, 1, 1, 37))
+    terms = [
+        (1 + rng.random(shapes.get(x, (1, 19, 1, 1)), "f4")).transpose(order)
+        for x in inspect.signature(formula).parameters
+    ]
+    expected = formula(*(x.astype(dtype) for x in terms))
+    fill_nodes(name, form, terms, out := np.empty(expected.shape, dtype))
+    np.testing.assert_array_max_ulp(out, expected, 4 if "_ln_" in name else 0)
+
+
+@pytest.mark.filterwarnings("ignore:interp left out")
+def test_land_in_a_corner_hides_no_mix_up_of_units():
+    depths = np.arange(3.0)[:, None] + np.where(np.arange(40) < 30, np.nan, 0)
+    data = xr.Dataset({"v": (("k", "x"), np.ones(depths.shape)), "z": (("k", "x"), depths)})
+    assert gpubatch.interp(data, {"k": {"from": "z", "to": [1]}}).v.count() == 10
+    with pytest.raises(JobRefusedError, match="every position is off the grid"):
+        gpubatch.interp(data, {"k": {"from": "z", "to": [100]}})

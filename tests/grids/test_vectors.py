@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import gpubatch
-from gpubatch.errors import JobRefusedError
+from gpubatch.errors import JobRefusedError, OffGridError
 from tests.grids import samples
 from tests.grids.samples import vectors
 
@@ -90,6 +90,13 @@ def test_winds_after_levels_packed_and_with_a_fill(run_grid):
     assert_true(result.isel(z=0).sel(lat=slice(76, None)), 0.03)
     assert result.u.encoding["dtype"] == "i2"
     np.testing.assert_allclose(result.u.isel(lat=0), 50)
+
+
+def test_winds_off_the_grid_can_be_an_error():
+    data = with_wind(stereographic, np.arange(30), np.arange(36))
+    grid = {"to": {**ARCTIC, "bounds": [-180, 40, 180, 90]}, "vectors": [["u", "v"]]}
+    with pytest.raises(OffGridError):
+        gpubatch.interp(data, grid=grid, off_grid="error")
 
 
 def test_a_mesh_has_no_axes_to_follow():

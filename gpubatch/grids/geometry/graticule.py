@@ -51,7 +51,7 @@ def boxes_of(polygons: Array) -> Array:
 
 @compiled
 def points_in_caps(
-    middles: Array, radii: Array, longitudes: Array, latitudes: Array
+    middles: Array, radii: Array, longitudes: Array, sines: Array
 ) -> tuple[Array, Array]:
     """Pairs of a cap and a point in its box. The lines rise, the first by less than a turn."""
     pairs, found, width = (
@@ -64,16 +64,17 @@ def points_in_caps(
             continue
         x, y, z = row(middles, cap)
         across, reach = math.sqrt(x * x + y * y), radii[cap] * (1.001 + radii[cap] ** 2)
-        latitude = math.atan2(z, across)
-        low = high = np.searchsorted(latitudes, latitude - reach)
-        while high < len(latitudes) and latitudes[high] <= latitude + reach:
+        rise = reach * (across + reach / 2) + 1e-15  # no less than the change in the sine
+        low = high = _count_below(sines, z - rise)
+        while high < len(sines) and sines[high] <= z + rise:
             high += 1
         if low == high:
             continue
         ratio = reach / across
         half = ratio * (1 + ratio * ratio) if ratio < 0.9 else math.pi  # no less than its arcsine
-        west = longitudes[0] + (math.atan2(y, x) - half - longitudes[0]) % _TURN
-        first = np.searchsorted(longitudes, west)
+        west = math.atan2(y, x) - half
+        west -= _TURN * np.floor((west - longitudes[0]) / _TURN)
+        first = _count_below(longitudes, west)
         for column in range(first, first + width):
             wrapped = column - width * (column >= width)
             if longitudes[wrapped] + _TURN * (column >= width) > west + 2 * half:
@@ -166,8 +167,8 @@ def _cut(
     """
     width, top, found, a = len(meridians) - 1, len(sines) - 2, 0, row(outline, 0)
     start = _longitude(a, meridians[0] + math.pi)
-    line = min(max(int(np.searchsorted(sines, a[2])) - 1, 0), top)
-    column, turns = min(max(int(np.searchsorted(meridians, start)) - 1, 0), width - 1), 0
+    line = min(max(_count_below(sines, a[2]) - 1, 0), top)
+    column, turns = min(max(_count_below(meridians, start) - 1, 0), width - 1), 0
     longitude, height = start, _half_tangent(a)
     for k in range(1, count + 1):
         origin, b = a, row(outline, k if k < count else 0)
@@ -205,6 +206,16 @@ def _cut(
             if not rise:
                 break
     return found
+
+
+@inlined
+def _count_below(lines: Array, x: float) -> int:
+    """Code that uses `np.searchsorted` imports SciPy's linear algebra when it is loaded."""
+    count, left = 0, len(lines)
+    while left > 1:
+        half = left >> 1
+        count, left = count + half * (lines[count + half - 1] < x), left - half
+    return count + int(left > 0 and lines[count] < x)
 
 
 @inlined

@@ -23,6 +23,7 @@ _START, _COUNT, _CELL = (_P * k for k in range(3))
 _HEADER = slots.ROUNDING + 1  # entries; the rest are the same for all columns
 _GIVEN, _SIGNED, _NEAR = (_P * (_HEADER + k) for k in range(3))
 _INTEGERS, _ROWS = memory.TILES, memory.TILES + 8 * 3 * _P
+_ENDS = _ROWS + 8 * _GIVEN  # four rows, until positions need them
 _MOST_SELECTED = 8  # levels; beyond that, a load for each column beats a vector loop for each level
 
 
@@ -89,6 +90,7 @@ def _build_load(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
     """Copies a tile's nodes, made to rise from the first row, and counts the usable columns."""
     Coordinate, Node, fewest = spec.coordinate, spec.column, max(2, spec.taps)
     extent_of, header_of = build_extent(jit, spec, np.int64, in_full=False), build_header(jit, spec)
+    rules_of, keep = jit(generate_loads(slots.NODES)), jit(generate_stores(_HEADER, _P))
     node_bytes, nan, infinity = bytes_of(Node), Node(np.nan), Node(np.inf)
 
     def load(scratch: int, address: int, points: int, steps: Pointer) -> int:
@@ -106,17 +108,22 @@ def _build_load(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
                 for level in range(levels):
                     nodes[level * _P + column] = stored[level * down + column * across]
 
-        parameters = view(job.parameters[0], Coordinate)
+        # A header needs two nodes at each end. In rows of their own, they are read as vectors.
+        ends = view(scratch + _ENDS, Node)
         for column in range(points):
             start, count, sign, _state = extent_of(nodes, column, _P, levels)
-            header = header_of(nodes, column + start * _P, _P, count, sign, parameters)[:_HEADER]
-            for k in range(_HEADER):
-                rows[k * _P + column] = header[k]
             for level in range(levels if start else 0):
                 below = level + start
                 nodes[level * _P + column] = nodes[below * _P + column] if below < levels else nan
+            for k, level in enumerate((0, 1, max(0, count - 2), count - 1)):
+                ends[k * _P + column] = nodes[level * _P + column]
             integers[_START + column], integers[_COUNT + column] = start, count
             integers[_CELL + column] = 1  # for now, how many of its nodes are in order
+            rows[slots.SIGN * _P + column] = sign
+        rules = rules_of(view(job.parameters[0], Coordinate), 0)
+        for column in range(points):
+            header = header_of(ends, column, _P, 4, rows[slots.SIGN * _P + column], rules)
+            keep(rows, column, header)
 
         for level in range(levels):
             for column in range(points):
@@ -225,7 +232,7 @@ def _build_fill(jit: Compiler, spec: StencilSpec, Index: Cast) -> Formula:
             header = (*own, integers[_CELL + k], *near_of(rows, _NEAR + k))
             first, weight = locate(rows[_GIVEN + k], (header, parameters, integers[_COUNT + k]))
             level = Index(max(first, Index(0)) + max(integers[_START + k], Index(0)))
-            corners[k], states[k] = level * down + Index(k) * across, first
+            corners[k], states[k] = Index(level * down) + Index(k * across), first
             worst = min(worst, first)
             keep(weights, k, weight)
         view(at, TILE).worst = worst

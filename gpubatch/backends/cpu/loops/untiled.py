@@ -1,15 +1,16 @@
-"""Stages that need no tiles: per-column nodes, first nodes alone, and counting NaNs."""
+"""Stages that need no tiles: columns, their nodes by a formula, first nodes, and counting NaNs."""
 
 import numpy as np
 
-from gpubatch.backends.cpu.loops.memory import CALL
-from gpubatch.backends.cpu.loops.pointers import select, view
+from gpubatch.backends.cpu.loops.memory import CALL, COLUMNS
+from gpubatch.backends.cpu.loops.pointers import call, select, view
 from gpubatch.formulas import slots
 from gpubatch.formulas.columns import build_column
 from gpubatch.formulas.dialect import Cast, Compiler, Formula
-from gpubatch.formulas.indexing import generate_loads
+from gpubatch.formulas.indexing import define, generate_loads
 from gpubatch.formulas.locate import build_locate
-from gpubatch.formulas.spec import Blend, StencilSpec
+from gpubatch.formulas.spec import Blend, StencilSpec, bytes_of
+from gpubatch.formulas.vertical import FORMULAS
 
 _COUNTED_AT_ONCE = 2048  # so that a second look finds them in the cache
 
@@ -39,6 +40,27 @@ def build_columns(jit: Compiler, blend: Blend, spec: StencilSpec, rank: int) -> 
             column(number, view(at, np.int64), strides, view(table, np.int64), arrays)
 
     return columns
+
+
+def build_nodes(jit: Compiler, name: str, form: int, Real: Cast, steps: tuple[int, ...]) -> Formula:
+    """Fills lines of `count` nodes. Along a line, each term has one of `steps`: 0 or 1.
+
+    `terms` has room for the mapper's offsets, then the mapper's address and each term's.
+    """
+    starts = "".join(f"view(at[{COLUMNS + 1 + k}] + at[{k}], Real), " for k in range(len(steps)))
+    loads = ", ".join(f"starts[{k}][{step} * point]" for k, step in enumerate(steps))
+    starts_of = jit(define("starts_of(at)", [f"return {starts}"], view=view, Real=Real))
+    formula, nbytes = jit(FORMULAS[name][form]), bytes_of(Real)
+    node = jit(define("node(starts, point)", [f"return formula({loads})"], formula=formula))
+
+    def nodes(table: int, terms: int, lines: int, count: int, out: int) -> None:
+        for line in range(lines):
+            call(view(terms, np.int64)[COLUMNS], (table, line, terms))
+            given, found = starts_of(view(terms, np.int64)), view(out + line * count * nbytes, Real)
+            for point in range(count):
+                found[point] = node(given, point)
+
+    return nodes
 
 
 def build_firsts(jit: Compiler, spec: StencilSpec) -> Formula:
