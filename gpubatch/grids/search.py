@@ -68,7 +68,7 @@ class GraticuleSearch:
 
     def pairs(self, caps: Caps) -> tuple[Array, Array]:
         given, own = points_in_caps(*caps, *self._lines)
-        return given.copy(), self._cells[own]
+        return given, self._cells[own]
 
     def near(self, caps: Caps) -> Array:
         (west, south, east, north), (x, y) = self._box, to_degrees(caps.middles)

@@ -49,16 +49,20 @@ def boxes_of(polygons: Array) -> Array:
     return boxes
 
 
-@compiled
-def points_in_caps(
-    middles: Array, radii: Array, longitudes: Array, sines: Array
-) -> tuple[Array, Array]:
+def points_in_caps(middles: Array, radii: Array, longitudes: Array, sines: Array) -> Array:
     """Pairs of a cap and a point in its box. The lines rise, the first by less than a turn."""
-    pairs, found, width = (
-        np.empty((4 * len(radii) + len(longitudes), 2), np.int64),
-        0,
-        len(longitudes),
-    )
+    room = 4 * len(radii)
+    while True:
+        pairs = np.empty((2, room), np.int64)
+        if (found := _pair_up(middles, radii, longitudes, sines, pairs)) <= room:
+            return pairs[:, :found]
+        room = found
+
+
+@compiled
+def _pair_up(middles: Array, radii: Array, longitudes: Array, sines: Array, pairs: Array) -> int:
+    """It counts those too that do not fit. An array that could grow would slow every step."""
+    found, width = 0, len(longitudes)
     for cap in range(len(radii)):
         if not radii[cap] > 0:
             continue
@@ -79,12 +83,11 @@ def points_in_caps(
             wrapped = column - width * (column >= width)
             if longitudes[wrapped] + _TURN * (column >= width) > west + 2 * half:
                 break
-            if found + high - low > len(pairs):
-                pairs = _grown(pairs, high - low)
             for line in range(low, high):
-                pairs[found, 0], pairs[found, 1] = cap, line * width + wrapped
+                if found < pairs.shape[1]:
+                    pairs[0, found], pairs[1, found] = cap, line * width + wrapped
                 found += 1
-    return pairs[:found, 0], pairs[:found, 1]
+    return found
 
 
 @compiled

@@ -22,6 +22,7 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    options["_nrt"] = False  # or it would count references to each array that it is given
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
