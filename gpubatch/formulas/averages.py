@@ -54,9 +54,9 @@ def build_read(jit: Compiler, blend: Blend, load: Formula) -> Formula:
     return jit(read)
 
 
-def build_sums(jit: Compiler, inner: Formula, axis: int) -> Formula:
+def build_sums(jit: Compiler, inner: Formula, axis: int, adding: Formula = add_weighted) -> Formula:
     """Sums `inner`, which is called as `read` is, along one more axis."""
-    add = jit(add_weighted)
+    add = jit(adding)
 
     def sums(values: Numbers, at: Number, steps: Numbers, bands: Numbers) -> Numbers:
         parameters, start, count = bands[axis]

@@ -146,7 +146,10 @@ class Quadrilaterals(Grid):
         return np.asarray(self._centres.reshape(-1, 3).take(numbers.reshape(len(j), -1), axis=0))
 
     def count_once(self, cells: Array) -> Array:
-        (j, i), (rows, columns, *_) = np.divmod(cells, self.shape[1]), self._topology
+        rows, columns, *_ = self._topology
+        if (len(rows) + 1, len(columns) + 1) == self.shape:  # there is no halo
+            return cells
+        j, i = np.divmod(cells, self.shape[1])
         is_kept = (rows.start <= j) & (j <= rows.stop) & (columns.start <= i) & (i <= columns.stop)
         return np.asarray(cells[is_kept])
 

@@ -67,6 +67,7 @@ def build_axis_lines(jit: Compiler, blend: Blend) -> Formula:
     band_of, result = averages.build_band(jit, np.int64), averages.build_result(jit, blend)
     Source, read = _source_of(jit, blend, last)
     sums, word_bytes = averages.build_sums(jit, read, 0), bytes_of(blend.source_word)
+    plain_sums = averages.build_sums(jit, read, 0, lambda total, weight, x: total + weight * x)
     put, decoding, out_bytes = build_put(jit, blend), build_decoding(jit, blend), bytes_of(Target)
 
     def axis_lines(scratch: int) -> None:
@@ -75,11 +76,13 @@ def build_axis_lines(jit: Compiler, blend: Blend) -> Formula:
         parameters, origin = view(job.parameters[last], Sum), job.origins[last]
         start = view(job.positions[last], np.int64)[0]
         cells, out_step, room = plan.line_size, plan.line_out_bytes // out_bytes, plan.room
-        low, high = job.sizes[last], 0
+        low, high, has_zeros = job.sizes[last], 0, False
         for cell in range(cells):
             first, band = band_of(parameters, start + cell, origin)
             if first >= 0:
                 low, high = min(low, first), max(high, first + band[2])
+                for tap in range(band[2]):
+                    has_zeros |= parameters[band[1] + tap] == 0
         step = parts if last else plan.line_words
         for line in range(plan.lines):
             state, source, bands = start_line(scratch, line)
@@ -99,8 +102,10 @@ def build_axis_lines(jit: Compiler, blend: Blend) -> Formula:
                         corner = (first - low) * step + part
                         if band[2] == 2:  # the commonest count, which as a constant needs no loop
                             total = sums(values, corner, steps, ((band[0], band[1], 2),))
-                        else:
+                        elif has_zeros:
                             total = sums(values, corner, steps, (band,))
+                        else:
+                            total = plain_sums(values, corner, steps, (band,))
                         put(out, at + part, result(total, Sum(1)))
 
     return axis_lines
