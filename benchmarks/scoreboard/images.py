@@ -73,7 +73,8 @@ def _row(name: str, work: Work, settings: Settings) -> Row:
     peers, out = [x for x in calls if x != OURS], on_host(calls[OURS](), OURS)
     differing = [x for x in peers if not agrees(out, on_host(calls[x](), x))]
 
-    best = race_calls(calls, settings)
+    # Turns of like length, or a slow peer would have more chances of the machine's fast spells.
+    best = race_calls(calls, settings, 0.1 if is_gpu else 1)
     rates = {x: f"{values.size / seconds / 1e6:,.1f}" for x, seconds in best.items()}
     fastest = min((best[x] for x in peers), default=0)
     cells = {

@@ -51,8 +51,10 @@ def race(
     return {name: times.min for name, times in totals.items()}
 
 
-def race_calls(calls: dict[str, Callable[[], Any]], settings: Settings) -> dict[str, float]:
-    seconds = 0 if settings.tiny else 0.1
+def race_calls(
+    calls: dict[str, Callable[[], Any]], settings: Settings, seconds: float = 0.1
+) -> dict[str, float]:
+    seconds = 0 if settings.tiny else seconds
     return race({name: repeatedly(call, seconds) for name, call in calls.items()}, settings.rounds)
 
 
