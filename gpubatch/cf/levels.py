@@ -50,8 +50,8 @@ class Columns:
         return partial(_with_bounds, self.formula, self.dtype, [*self.terms], [*self.bounds], axis)
 
     def filler(self) -> Callable[[list[Array], Array], None] | None:
-        """What does the same on the host with no temporary arrays, where there are no bounds."""
-        if self.formula is None or self.bounds:
+        """What does the same on the host with no temporary arrays, where it can be compiled."""
+        if self.formula is None or self.bounds or self.dtype.char not in "fd":
             return None
         form = FORMULAS[self.formula].index(_form(self.formula, frozenset(self.terms)))
         return partial(fill_nodes, self.formula, form)

@@ -37,6 +37,12 @@ def test_a_resolution_s_extent(rows, columns, target, expected):
     assert error_of(result).max() < 0.03
 
 
+def test_a_source_at_the_pole_has_a_row_of_the_target():
+    data = samples.graticule().isel(lat=slice(2))
+    data = data.assign_coords(lat=data.lat.copy(data=[89.9998, 89.9999]))
+    assert edges(gpubatch.interp(data, grid={"resolution": 2})) == [0, 88, 360, 90]
+
+
 def test_latitude_and_longitude_give_what_axes_do():
     data = samples.graticule()
     result = gpubatch.interp(data, grid=3)

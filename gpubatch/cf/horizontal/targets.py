@@ -71,6 +71,7 @@ def resolve_target(given: GridTarget, sources: Sequence[Located], opener: Opener
         box = extent_of(grids, -180 if crs else sources[0].lowest)
         lowest = -180 if crs else 0
         box = _outwards(Box(lowest, -90, lowest + 360, 90) if box.is_global else box, step)
+        box = box._replace(south=90 - step) if box.south >= 90 else box  # it is all at the pole
     else:
         box = _outwards(_on_map(grids, crs), step)
     y, x = _edges(box.south, box.north, step), _edges(box.west, box.east, step)
