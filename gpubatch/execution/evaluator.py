@@ -26,7 +26,7 @@ class SlabEvaluator:
     ) -> None:
         """`unit` is the shape of a stored object, and `window` is that of a plan."""
         self._fields, self._operator, self._window = fields, fields[0].operator, window
-        self._edges = unit and regular_edges(fields[0].shape, unit)
+        self._edges = None if unit is None else regular_edges(fields[0].shape, unit)
         self._kept: dict[Hashable, Any] = {}
 
     @classmethod
@@ -44,7 +44,7 @@ class SlabEvaluator:
         encodings = [x.encoding if is_direct else x.operator.encoding for x in fields]
         with naming_failures("interpolate", fields[0].name, region):
             memory = context.host.take("out", shape, encodings[0].stored)
-            objects = [x for _, x in pieces(region, self._edges)] if self._edges else []
+            objects = [] if self._edges is None else [x for _, x in pieces(region, self._edges)]
             target = Target(memory, encodings, objects)
             try:
                 reader = Reader(fields, context, self._kept)
